@@ -1,0 +1,1 @@
+"""Compiled kernels. Their Cython sources are in the top-level `kernels` folder."""

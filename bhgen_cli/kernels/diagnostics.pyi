@@ -1,0 +1,3 @@
+from bhgen_cli.arrays import Floats
+
+def split_r_hat_and_ess(draws: Floats) -> tuple[Floats, Floats]: ...

@@ -1,0 +1,1 @@
+"""What all samplers share: chains, stopping, diagnostics and checkpoints."""

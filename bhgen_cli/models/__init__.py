@@ -1,0 +1,1 @@
+"""The statistics: arrays in, results out. Nothing here touches a file."""

@@ -1,0 +1,1 @@
+"""Studies with known truth, for users, tests and benchmarks alike."""

@@ -1,0 +1,11 @@
+# Declare a loop `cdef hot name(...) noexcept nogil` to compile it both with and without AVX2.
+# `hot` is void: results leave through pointers.
+
+cdef extern from "vector.h" nogil:
+    ctypedef void hot "BHGEN_HOT void"
+    double exp(double x)
+    double log(double x)
+    float expf(float x)
+    float logf(float x)
+    int popcount "__builtin_popcountll"(unsigned long long word)
+    int trailing_zeros "__builtin_ctzll"(unsigned long long word)

@@ -1,0 +1,48 @@
+"""Special functions on arrays, in logs where a float would underflow."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bhgen_cli.arrays import Floats
+from bhgen_cli.kernels.normal_functions import log_normal_cdf as log_normal_cdf
+from bhgen_cli.kernels.normal_functions import normal_cdf as normal_cdf
+from bhgen_cli.kernels.normal_functions import normal_quantile as normal_quantile
+from bhgen_cli.kernels.normal_functions import upper_quantile_of_log
+
+LN2 = math.log(2)
+LN10 = math.log(10)
+Z_95 = 1.959963984540054
+
+
+def _floats(values: ArrayLike) -> Floats:
+    return np.asarray(values, dtype=np.float64)
+
+
+def neg_log10_p_from_z(z: ArrayLike) -> Floats:
+    """Of the two-sided test."""
+    return np.abs(log_normal_cdf(-np.abs(_floats(z))) + LN2) / LN10
+
+
+def z_from_neg_log10_p(neg_log10_p: ArrayLike) -> Floats:
+    """|z| of a two-sided test."""
+    return upper_quantile_of_log(-LN10 * _floats(neg_log10_p) - LN2)
+
+
+def expit(x: ArrayLike) -> Floats:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-_floats(x)))
+
+
+def logit(p: ArrayLike) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(_floats(p)) - np.log1p(-_floats(p))
+
+
+def log_sum_exp(values: ArrayLike, axis: int | tuple[int, ...] | None = None) -> Floats:
+    peak = np.max(_floats(values), axis=axis, keepdims=True)
+    peak = np.where(np.isfinite(peak), peak, 0)
+    with np.errstate(divide="ignore"):
+        total: Floats = np.log(np.exp(_floats(values) - peak).sum(axis=axis))
+    return total + np.squeeze(peak, axis=axis)

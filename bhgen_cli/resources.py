@@ -1,0 +1,70 @@
+"""The processors and memory that this process may use, on a laptop or in a cluster job."""
+
+import math
+import os
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+
+from bhgen_cli.errors import DataError
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEGABYTE = 2**20
+
+
+def _control_group_settings(controller: str, name: str) -> Iterator[list[str]]:
+    """A setting of this process's control group and of each ancestor, since any of them binds."""
+    membership = Path("/proc/self/cgroup")
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controller in controllers.split(","):
+            relative = Path(group.lstrip("/"))
+            for folder in (relative, *relative.parents):
+                setting = _CGROUPS / controllers / folder / name
+                if os.access(setting, os.R_OK):
+                    yield setting.read_text().split()
+
+
+def _job_setting(name: str) -> int:
+    value = os.environ.get(name, "")
+    return int(value) if value.isdecimal() else 0
+
+
+def available_threads() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    limits.append(_job_setting("SLURM_CPUS_PER_TASK") or _job_setting("SLURM_CPUS_ON_NODE"))
+    quotas = [(quota, period) for quota, period in _control_group_settings("", "cpu.max")]
+    for (quota,), (period,) in zip(
+        _control_group_settings("cpu", "cpu.cfs_quota_us"),
+        _control_group_settings("cpu", "cpu.cfs_period_us"),
+        strict=False,
+    ):
+        quotas.append((quota, period))
+    limits += [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdecimal()]
+    return min(limit for limit in limits if limit > 0)
+
+
+def available_memory() -> int:
+    """Bytes: the least of the machine's memory and every limit set on this job."""
+    limits = [
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        resource.getrlimit(resource.RLIMIT_AS)[0],
+        resource.getrlimit(resource.RLIMIT_DATA)[0],
+        _job_setting("SLURM_MEM_PER_NODE") * _MEGABYTE,
+        _job_setting("SLURM_MEM_PER_CPU") * _job_setting("SLURM_CPUS_ON_NODE") * _MEGABYTE,
+    ]
+    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
+        settings = _control_group_settings(controller, name)
+        limits += [int(value) for (value,) in settings if value.isdecimal()]
+    return min(limit for limit in limits if limit > 0)
+
+
+def require_memory(n_bytes: float, what: str, cure: str) -> None:
+    """Refuses, before anything is allocated, work that cannot fit."""
+    available = available_memory()
+    if n_bytes > available:
+        raise DataError(
+            f"{what} needs about {n_bytes / 1e9:,.1f} GB of memory, and this job may use "
+            f"{available / 1e9:,.1f} GB. {cure}"
+        )

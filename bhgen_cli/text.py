@@ -1,0 +1,40 @@
+"""Columns of text. They are pyarrow arrays, which join millions of ids quickly."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bhgen_cli.arrays import Array, Ints, Text
+
+
+def text(values: Iterable[str | None]) -> Text:
+    return pa.array(list(values), pa.string())
+
+
+def take(values: Text, selection: Array | slice) -> Text:
+    """The rows that a mask, a slice or an array of indices picks."""
+    if isinstance(selection, slice):
+        return values[selection]
+    if selection.dtype == np.bool_:
+        return values.filter(pa.array(selection))
+    return values.take(pa.array(selection, pa.int64()))
+
+
+def to_numpy(values: Any) -> Array:
+    converted: Array = values.to_numpy(zero_copy_only=False)
+    return converted
+
+
+def index_in(values: Text, keys: Text) -> Ints:
+    """For each value, the first row of `keys` that equals it, or -1. Null matches nothing."""
+    rows = pc.index_in(values, value_set=keys, skip_nulls=True)
+    return to_numpy(rows.fill_null(-1)).astype(np.int64)
+
+
+def join(separator: str, *parts: Any) -> Text:
+    """Row by row, the parts as text with `separator` between them."""
+    columns = [pa.array(part) if isinstance(part, np.ndarray) else part for part in parts]
+    return pc.binary_join_element_wise(*(c.cast(pa.string()) for c in columns), separator)

@@ -1,0 +1,104 @@
+"""What identifies a variant, for many variants at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bhgen_cli.arrays import Array, Bools, Ints, Text
+from bhgen_cli.text import index_in, join, take, text
+
+_OTHER_NAMES = {"23": "X", "24": "Y", "25": "XY", "26": "MT", "M": "MT"}
+
+
+def normal_chromosome(name: str) -> str:
+    """One spelling for each chromosome: `chr1` is 1, `23` is X and `chrM` is MT."""
+    bare = name.strip().upper().removeprefix("CHR")
+    if bare.isdecimal():
+        bare = bare.lstrip("0") or "0"
+    return _OTHER_NAMES.get(bare, bare)
+
+
+def chromosome_key(chromosome: Text) -> Text:
+    """`normal_chromosome` of every row, for joins."""
+    encoded = chromosome.dictionary_encode()
+    return text(map(normal_chromosome, encoded.dictionary.to_pylist())).take(encoded.indices)
+
+
+@dataclass(frozen=True)
+class Variants:
+    """`alt` is the effect allele. Position 0 and null text mean unknown."""
+
+    chromosome: Text
+    position: Ints
+    id: Text
+    ref: Text
+    alt: Text
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    def take(self, selection: Array | slice) -> "Variants":
+        return Variants(
+            take(self.chromosome, selection),
+            self.position[selection],
+            take(self.id, selection),
+            take(self.ref, selection),
+            take(self.alt, selection),
+        )
+
+    @staticmethod
+    def concat(parts: Sequence["Variants"]) -> "Variants":
+        def joined(name: str) -> Text:
+            return pa.concat_arrays([text([]), *(getattr(part, name) for part in parts)])
+
+        position = np.concatenate([np.empty(0, np.int64), *(part.position for part in parts)])
+        return Variants(joined("chromosome"), position, joined("id"), joined("ref"), joined("alt"))
+
+    def with_swapped_alleles(self, swap: Bools) -> "Variants":
+        mask = pa.array(swap)
+        return replace(
+            self, ref=pc.if_else(mask, self.alt, self.ref), alt=pc.if_else(mask, self.ref, self.alt)
+        )
+
+    def with_default_ids(self) -> "Variants":
+        """Names each variant whose id is `.` as CHR:POS:REF:ALT."""
+        unnamed = pc.equal(self.id, ".")
+        if not unnamed.true_count:
+            return self
+        made = join(":", self.chromosome, self.position, self.ref, self.alt)
+        return replace(self, id=pc.if_else(unnamed, made, self.id))
+
+    def on(self, *chromosomes: str) -> Bools:
+        """Which variants lie on these sex or mitochondrial chromosomes.
+
+        Numbers do not count: a PLINK file's 23 was renamed on reading if it means X, and in
+        cattle or dogs it does not.
+        """
+        encoded = self.chromosome.dictionary_encode()
+        names = [
+            name
+            for name in encoded.dictionary.to_pylist()
+            if not name[-1:].isdecimal() and normal_chromosome(name) in chromosomes
+        ]
+        if not names:
+            return np.zeros(len(self), np.bool_)
+        return index_in(self.chromosome, text(names)) >= 0
+
+    def on_x(self) -> Bools:
+        return self.on("X")
+
+    def columns(self, frequency: Array, n: Array) -> dict[str, Any]:
+        """The columns that start every `variants.tsv`."""
+        return {
+            "chromosome": self.chromosome,
+            "base_pair_location": pa.array(self.position, mask=self.position <= 0),
+            "variant_id": self.id,
+            "effect_allele": self.alt,
+            "other_allele": self.ref,
+            "effect_allele_frequency": frequency,
+            "n": n,
+        }

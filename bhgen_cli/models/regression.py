@@ -33,6 +33,11 @@ class Design:
     names: tuple[str, ...]
     scales: Floats
 
+    @property
+    def covariates(self) -> Floats:
+        """Centred, in the units given."""
+        return self.matrix[:, 1:] * self.scales
+
     @staticmethod
     def of(covariates: Floats, names: Sequence[str]) -> "Design":
         """Leaves out each column that is constant or that earlier columns determine."""

@@ -1,0 +1,118 @@
+"""Times whole processes on one thread."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.helpers import PROGRAM
+
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+# A child's peak memory starts at its parent's, so a small process stands between.
+_STOPWATCH = """
+import json, os, subprocess, sys, time
+start = time.perf_counter()
+_, status, used = os.wait4(subprocess.Popen(sys.argv[2:]).pid, 0)
+figures = [used.ru_utime + used.ru_stime, time.perf_counter() - start, used.ru_maxrss / 1024]
+open(sys.argv[1], "w").write(json.dumps(figures))
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+@dataclass(frozen=True)
+class Timing:
+    cpu: float
+    wall: float
+    peak_mb: float
+    stdout: str = ""
+    stages: dict = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Row:
+    """`ratio` is above 1 where bhgen is faster. `met` is None where there is no target."""
+
+    work: str
+    ours: Timing
+    peer: str = ""
+    ratio: float | None = None
+    target: str = ""
+    met: bool | None = None
+
+    def row(self):
+        stages = {k: v for k, v in self.ours.stages.items() if k != "total" and v >= 0.05}
+        cells = [
+            self.work,
+            f"{self.ours.cpu:.2f}",
+            f"{self.ours.peak_mb:,.0f}",
+            ", ".join(f"{name} {seconds:.1f}" for name, seconds in stages.items()),
+            self.peer or "",
+            "" if self.ratio is None else f"{self.ratio:,.{1 if self.ratio < 100 else 0}f}×",
+            self.target or "",
+            "" if self.met is None or not self.target else "met" if self.met else "**missed**",
+        ]
+        return "| " + " | ".join(cells) + " |"
+
+
+def have(program):
+    return shutil.which(program) is not None
+
+
+def fresh_seed():
+    """Inputs are drawn anew for each run, so that nothing is tuned to them."""
+    return secrets.randbelow(2**31)
+
+
+def measure(argv, **settings):
+    with tempfile.NamedTemporaryFile("r") as figures:
+        result = subprocess.run(
+            [sys.executable, "-S", "-c", _STOPWATCH, figures.name, *map(str, argv)],
+            capture_output=True,
+            text=True,
+            env=os.environ | ONE_THREAD,
+            check=False,
+            **settings,
+        )
+        if result.returncode:
+            raise RuntimeError(f"{argv} failed:\n{result.stdout[-1000:]}{result.stderr[-2000:]}")
+        return Timing(*json.load(figures), result.stdout)
+
+
+def bhgen(*arguments, **settings):
+    """On one thread unless the arguments say otherwise."""
+    words = [str(argument) for argument in arguments]
+    if "--threads" not in words and words[0] not in ("merge", "report", "--help"):
+        words += ["--threads", "1"]
+    timing = measure([PROGRAM, *words], **settings)
+    records = [line.strip() for line in timing.stdout.splitlines() if line.endswith(".run.json")]
+    if "--out" in words:
+        records.append(f"{words[words.index('--out') + 1]}.run.json")
+    if records and (record := Path(settings.get("cwd", "."), records[-1])).exists():
+        timing.stages.update(json.loads(record.read_text())["seconds"])
+    return timing
+
+
+def r_with(packages):
+    """An Rscript that has the packages, or None. BHGEN_RSCRIPT lists more to try, as PATH does."""
+    loads = "".join(f"library({name});" for name in packages) + "1"
+    for program in ["Rscript", *os.environ.get("BHGEN_RSCRIPT", "").split(os.pathsep)]:
+        probe = [program, "-e", loads]
+        if have(program) and not subprocess.run(probe, capture_output=True, check=False).returncode:
+            return program
+    return None
+
+
+def rscript(code, packages=(), **settings):
+    """Runs R code with the packages loaded. None if they are not installed."""
+    program = r_with(packages)
+    if program is None:
+        return None
+    with tempfile.NamedTemporaryFile("w", suffix=".R") as script:
+        script.write("".join(f"suppressMessages(library({name}))\n" for name in packages) + code)
+        script.flush()
+        return measure([program, script.name], **settings)

@@ -1,0 +1,27 @@
+"""The `bhgen` program."""
+
+import os
+import sys
+
+
+class _HidePandasFromArrow:
+    """pyarrow imports pandas whenever it can, which would double the time of a small analysis."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas" and "bhgen_cli.report" not in sys.modules:
+            raise ModuleNotFoundError(name)
+
+
+def main() -> None:
+    # These must precede NumPy's import. Threads are ours to hand out; BLAS's own would fight them.
+    for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[variable] = "1"
+    sys.meta_path.insert(0, _HidePandasFromArrow())
+
+    from bhgen_cli.cli.main import run_program
+
+    sys.exit(run_program(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,183 @@
+"""Turns a module's `command` function into a command line.
+
+Each parameter of `command` is the `Run` or a dataclass of options, whose fields become flags.
+"""
+
+import importlib
+import inspect
+import math
+import types
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from bhgen_cli.cli.run import Run, RunOptions
+from bhgen_cli.errors import UsageError
+from bhgen_cli.io.config import read_config
+from bhgen_cli.options import Option
+
+_METAVARS = {Path: "FILE", int: "N", float: "X"}
+
+
+@dataclass(frozen=True)
+class _Flag:
+    name: str
+    item_type: Any
+    is_tuple: bool
+    default: Any
+    option: Option
+    panel: str
+
+    @property
+    def spelling(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    def parameter(self) -> inspect.Parameter:
+        kind, default, shown = self.item_type, self.default, self.default not in (None, (), False)
+        if self.is_tuple:
+            kind, default = list[str], [str(value) for value in default]
+        declared = typer.Option(
+            f"{self.spelling}/--no-{self.spelling[2:]}" if default is True else self.spelling,
+            help=self.option.help.replace("[", r"\["),
+            metavar=self.option.metavar or _METAVARS.get(self.item_type),
+            show_default=",".join(default) if shown and self.is_tuple else shown,
+            rich_help_panel=self.panel,
+            case_sensitive=False,
+            readable=False,
+        )
+        return _keyword(self.name, Annotated[kind | None, declared], default)
+
+    def parse(self, value: Any) -> Any:
+        if not self.is_tuple:
+            return self._checked(value)
+        items = [str(item) for item in value or ()]
+        if self.item_type is not Path:
+            items = [part.strip() for item in items for part in item.split(",") if part.strip()]
+        try:
+            return tuple(self._checked(self.item_type(item)) for item in items)
+        except ValueError:
+            raise UsageError(f"{self.spelling} takes numbers separated by commas.") from None
+
+    def _checked(self, value: Any) -> Any:
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return value
+        o = self.option
+        bounds = {"at least": o.at_least, "above": o.above, "at most": o.at_most, "below": o.below}
+        if not (
+            (isinstance(value, int) or math.isfinite(value))
+            and (o.at_least is None or value >= o.at_least)
+            and (o.above is None or value > o.above)
+            and (o.at_most is None or value <= o.at_most)
+            and (o.below is None or value < o.below)
+        ):
+            allowed = [f"{words} {bound:,}" for words, bound in bounds.items() if bound is not None]
+            raise UsageError(
+                f"{self.spelling} must be {' and '.join(allowed) or 'finite'}, not {value}."
+            )
+        return value
+
+    def from_config(self, value: object, config: Path) -> object:
+        """As the command line would give it, so that both pass the same checks."""
+        if isinstance(value, dict) and self.is_tuple:
+            value = [f"{key}={item}" for key, item in value.items()]
+        if isinstance(value, dict) or (isinstance(value, list) and not self.is_tuple):
+            raise UsageError(f"{config}: {self.spelling[2:]} takes a single value.")
+        items = [str(item) for item in (value if isinstance(value, list) else [value])]
+        if self.item_type is Path or self.option.keywords:
+            items = [
+                item
+                if item in self.option.keywords
+                else str(config.parent / Path(item).expanduser())
+                for item in items
+            ]
+        return items if self.is_tuple else items[0]
+
+
+def _keyword(name: str, annotation: object, default: object) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)
+
+
+def _flags(group: type) -> list[_Flag]:
+    hints, flags = typing.get_type_hints(group), []
+    for field in fields(group):
+        if "option" not in field.metadata:
+            continue
+        kind = hints[field.name]
+        if typing.get_origin(kind) in (types.UnionType, typing.Union):
+            (kind,) = (member for member in typing.get_args(kind) if member is not type(None))
+        is_tuple = typing.get_origin(kind) is tuple
+        owner = next(base for base in reversed(group.__mro__) if hasattr(base, field.name))
+        item_type = typing.get_args(kind)[0] if is_tuple else kind
+        panel = (owner.__doc__ or "").splitlines()[0].rstrip(".")
+        flags.append(
+            _Flag(field.name, item_type, is_tuple, field.default, field.metadata["option"], panel)
+        )
+    return flags
+
+
+def _apply_config(flags: dict[str, _Flag], ctx: typer.Context, config: Path | None) -> Path | None:
+    if config and not ctx.resilient_parsing:
+        values = read_config(config, list(flags)).items()
+        ctx.default_map = {name: flags[name].from_config(value, config) for name, value in values}
+    return config
+
+
+def _resolve(flags: dict[str, _Flag], ctx: typer.Context, given: dict[str, Any]) -> dict[str, Any]:
+    values = {name: flag.parse(given[name]) for name, flag in flags.items()}
+    for name, flag in flags.items():
+        source = ctx.get_parameter_source(name)
+        unset = source is None or source.name == "DEFAULT"
+        if unset and values["preset"] == "paper" and flag.option.paper is not None:
+            values[name] = flag.option.paper
+    return values
+
+
+def _bind(module: types.ModuleType, words: tuple[str, ...]) -> Callable[..., int]:
+    hints = typing.get_type_hints(module.command)
+    groups = {name: hints[name] for name in inspect.signature(module.command).parameters}
+    del groups["run"]
+    flags = {flag.name: flag for group in (*groups.values(), RunOptions) for flag in _flags(group)}
+
+    def invoke(ctx: typer.Context, config: Path | None, **given: Any) -> int:
+        values = _resolve(flags, ctx, given)
+
+        def build(group: type) -> Any:
+            return group(**{flag.name: values[flag.name] for flag in _flags(group)})
+
+        if values["out"] is None and not (values["dry_run"] or hasattr(module, "OUT_OPTIONAL")):
+            raise UsageError("Say where the results go with --out PREFIX.")
+        run = Run(" ".join(words), build(RunOptions), values)
+        return run.execute(lambda: module.command(run, **{n: build(g) for n, g in groups.items()}))
+
+    def apply_config(ctx: typer.Context, config: Path | None) -> Path | None:
+        return _apply_config(flags, ctx, config)
+
+    config = typer.Option(
+        "--config",
+        help="TOML file of options by their long names. The command line wins.",
+        metavar="FILE",
+        is_eager=True,
+        callback=apply_config,
+        rich_help_panel=RunOptions.__doc__,
+    )
+    parameters = [_keyword("ctx", typer.Context, inspect.Parameter.empty)]
+    parameters += [flag.parameter() for flag in flags.values()]
+    parameters.append(_keyword("config", Annotated[Path | None, config], None))
+    invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    invoke.__doc__ = module.command.__doc__
+    return invoke
+
+
+def load_command(words: tuple[str, ...]) -> Any:
+    """`merge` and `report` take arguments, so they declare themselves to typer directly."""
+    module = importlib.import_module(f"bhgen_cli.cli.{'.'.join(words).replace('-', '_')}")
+    function = module.command if words[0] in ("merge", "report") else _bind(module, words)
+    app = typer.Typer(add_completion=False, rich_markup_mode="rich")
+    app.command(words[-1])(function)
+    return typer.main.get_command(app)

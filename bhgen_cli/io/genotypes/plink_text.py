@@ -1,0 +1,111 @@
+"""PLINK's lists of samples (.fam, .psam) and variants (.bim, .pvar)."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bhgen_cli.arrays import Bools, Ints, Text
+from bhgen_cli.errors import DataError
+from bhgen_cli.io.genotypes.samples import Samples, sex_codes
+from bhgen_cli.io.paths import require_file
+from bhgen_cli.io.tables import Table
+from bhgen_cli.ledger import Ledger
+from bhgen_cli.text import index_in, take, text, to_numpy
+from bhgen_cli.variants import Variants, normal_chromosome
+
+_FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO1"]
+_BIM_COLUMNS = ["CHROM", "ID", "CM", "POS", "ALT", "REF"]
+_HUMAN_CODES = 26
+# Arrow's text columns hold 2 GB, which is some 60 million lines of a .bim.
+_LARGEST_FILE = 2**31 - 1
+
+
+def _read_columns(path: Path, default_names: list[str], ledger: Ledger) -> Table:
+    """Unlike a user's table, these have a fixed form, so nothing about them is guessed."""
+    require_file(path, ledger)
+    with pa.input_stream(path) as stream:
+        content = stream.read_buffer()
+    if content.size > _LARGEST_FILE:
+        raise DataError(f"{path} is over the limit of 2 GB. Give one file a chromosome.")
+    offsets = pa.py_buffer(np.array([0, content.size], np.int32))
+    whole = pa.StringArray.from_buffers(1, offsets, content)
+    try:
+        whole.validate(full=True)
+    except pa.ArrowInvalid:
+        raise DataError(f"{path} is not UTF-8 text. Save it as plain text.") from None
+    lines = pc.utf8_trim(pc.split_pattern(whole, "\n").flatten(), "\ufeff \t\r")
+    used = pc.and_not(pc.not_equal(lines, ""), pc.starts_with(lines, "##"))
+    lines, numbers = lines.filter(used), np.flatnonzero(to_numpy(used)) + 1
+    names, first = default_names, lines[0].as_py() if len(lines) else ""
+    has_header = first.startswith(("#FID", "#IID", "#CHROM"))
+    if has_header:
+        names, lines, numbers = first[1:].split(), lines[1:], numbers[1:]
+    if has_header and "INFO" in names and "\t" in first:  # INFO may hold spaces
+        fields = pc.split_pattern(lines, "\t")
+    else:
+        fields = pc.ascii_split_whitespace(lines)
+    widths = to_numpy(pc.list_value_length(fields))
+    if names is _BIM_COLUMNS and len(lines) and widths[0] == len(names) - 1:
+        names = [name for name in names if name != "CM"]
+    wrong = (widths < len(names)) | (widths != widths[:1])
+    if wrong.any():
+        row = np.argmax(wrong)
+        raise DataError(
+            f"{path}, line {numbers[row]}: expected {max(len(names), widths[0])} columns "
+            f"({' '.join(names)}) but found {widths[row]}."
+        )
+    return Table(path, {name: pc.list_element(fields, k) for k, name in enumerate(names)}, numbers)
+
+
+def read_samples(path: Path, ledger: Ledger) -> Samples:
+    table = _read_columns(path, _FAM_COLUMNS, ledger)
+    if not len(table):
+        raise DataError(f"{path} has no samples.")
+    ids, sex = table.text(table.require("IID")).to_pylist(), table.find("SEX")
+    families = table.text("FID").to_pylist() if "FID" in table.names else None
+    samples = Samples(ids, families, sex_codes(table, sex), table)
+    samples.refuse_duplicates(table)
+    return samples
+
+
+class VariantList(NamedTuple):
+    """A variant for each ALT allele. It is allele number `allele` of record `record`."""
+
+    variants: Variants
+    passed: Bools
+    record: Ints
+    allele: Ints
+
+
+def read_variants(path: Path, ledger: Ledger) -> VariantList:
+    table = _read_columns(path, _BIM_COLUMNS, ledger)
+    chromosome, ids, ref, alt = (
+        table.text(table.require(n)) for n in ("CHROM", "ID", "REF", "ALT")
+    )
+    position = np.maximum(table.integers(table.require("POS")), 0)
+    variants = Variants(_named(chromosome), position, ids, ref, alt)
+    passed, record = np.ones(len(table), np.bool_), np.arange(len(table))
+    if "FILTER" in table.names:
+        passed = index_in(table.text("FILTER"), text(["PASS", "."])) >= 0
+    if path.suffix != ".bim" and pc.match_substring(alt, ",").true_count:
+        alleles = pc.split_pattern(alt, ",")
+        record = to_numpy(pc.list_parent_indices(alleles)).astype(np.int64)
+        sites = variants.take(record)
+        variants = Variants(
+            sites.chromosome, sites.position, sites.id, sites.ref, alleles.flatten()
+        )
+    allele = 1 + np.arange(len(record)) - np.searchsorted(record, record)
+    return VariantList(variants.with_default_ids(), passed[record], record, allele)
+
+
+def _named(chromosome: Text) -> Text:
+    """PLINK's codes 23 to 26 as X, Y, XY and MT, unless the species has more autosomes."""
+    encoded = chromosome.dictionary_encode()
+    codes = encoded.dictionary.to_pylist()
+    if any(code.isdecimal() and int(code) > _HUMAN_CODES for code in codes):
+        return chromosome
+    names = text(normal_chromosome(code) if code.isdecimal() else code for code in codes)
+    return take(names, to_numpy(encoded.indices))

@@ -1,0 +1,71 @@
+"""A table with a row for each person, matched to the genotyped samples."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bhgen_cli.arrays import Bools, Ints
+from bhgen_cli.errors import DataError
+from bhgen_cli.io.genotypes.samples import UNKNOWN, Samples, sex_codes
+from bhgen_cli.io.tables import Table, read_table
+from bhgen_cli.ledger import Ledger
+
+_PEDIGREE = ("FID", "IID", "SID", "PAT", "MAT")
+_ID_NAMES = ("IID", "FID", "sample", "sample_id", "id", "eid", "subject", "individual")
+# A join that matches less than this share of the smaller side has gone wrong.
+_ALMOST_NOTHING = 0.05
+
+
+@dataclass(frozen=True)
+class PeopleTable:
+    """`rows` holds each genotyped sample's row of `table`, or -1."""
+
+    table: Table
+    rows: Ints
+    value_columns: list[str]
+    is_plink: bool = False
+
+    @staticmethod
+    def of_plink(table: Table) -> "PeopleTable":
+        names = [name for name in table.names if name not in (*_PEDIGREE, "SEX")]
+        return PeopleTable(table, np.arange(len(table)), names, is_plink=True)
+
+    @staticmethod
+    def read(path: Path, samples: Samples, ledger: Ledger, list_others: bool) -> "PeopleTable":
+        """`list_others` lists the table's people who have no genotypes."""
+        table = read_table(path, ledger, expect=_ID_NAMES)
+        key, family = table.find("IID") or table.names[0], table.find("FID")
+        if not len(table):
+            raise DataError(f"{path} has a header but no rows.")
+        if key in samples.ids and key.upper() != "IID":
+            raise DataError(f"{path} has no header line. Add one that starts with IID or FID IID.")
+        ids = table.text(key).to_pylist()
+        table.refuse(np.array([not name for name in ids]), key, "is empty. Every row needs an id.")
+        families = table.text(family).to_pylist() if family and family != key else None
+        people = Samples.named(ids, families)
+        people.refuse_duplicates(table)
+        rows = samples.rows_in(people, path)
+        matched = np.count_nonzero(rows >= 0)
+        if matched <= _ALMOST_NOTHING * min(len(samples), len(people)):
+            raise DataError(
+                f"{path}: only {matched:,} ids in column {key} match the genotypes. It has ids such "
+                f"as '{ids[0]}' and they have '{samples.ids[0]}'. Use one style of id, in a column "
+                "named IID."
+            )
+        ledger.info(f"{path}: {matched:,} of its {len(table):,} rows match a genotyped sample.")
+        if list_others:
+            others = people.take(np.setdiff1d(np.arange(len(people)), rows))
+            ledger.drop("sample", others.labels, "no genotypes")
+        keys = {key, *map(table.find, _PEDIGREE)}
+        return PeopleTable(table, rows, [name for name in table.names if name not in keys])
+
+    def missing(self, name: str) -> Bools:
+        """For each genotyped sample."""
+        table = self.table
+        absent = np.isnan(table.numbers(name)) if table.is_numeric(name) else table.missing(name)
+        return absent[self.rows] | (self.rows < 0)
+
+    def sex(self) -> Ints:
+        codes = sex_codes(self.table, self.table.find("sex", "gender"))
+        return np.where(self.rows < 0, UNKNOWN, codes[self.rows])

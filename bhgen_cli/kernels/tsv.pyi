@@ -1,0 +1,3 @@
+from bhgen_cli.arrays import Array, Bools, Bytes
+
+def format_rows(cells: list[tuple[Array, Bytes | None, Bools | None]], rows: int) -> memoryview: ...

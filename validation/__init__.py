@@ -1,0 +1,1 @@
+"""Long statistical checks, with thresholds that fail: `make validate`."""

@@ -1,6 +1,7 @@
 """Reads a table, whole or in batches. Arrow parses tidy text; untidy stretches go line by line."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,13 @@ PARQUET_BATCH_ROWS = 1 << 17
 SPACE, NEWLINE = b" \n"
 
 
+@dataclass(frozen=True)
+class ShortRow:
+    line: int
+    cells: list[str]
+    error: DataError
+
+
 def read_table(
     path: Path, ledger: Ledger, expect: Iterable[str] = (), header: bool | None = True
 ) -> Table:
@@ -39,9 +47,16 @@ def read_table(
 
 
 def read_table_batches(
-    path: Path, ledger: Ledger, expect: Iterable[str] = (), header: bool | None = True
+    path: Path,
+    ledger: Ledger,
+    expect: Iterable[str] = (),
+    header: bool | None = True,
+    short_rows: list[ShortRow] | None = None,
 ) -> Iterator[Table]:
-    """The rows of `read_table` a few megabytes at a time. There is always a first batch."""
+    """The rows of `read_table` a few megabytes at a time. There is always a first batch.
+
+    A row that lacks fields stops the reading, unless there is a `short_rows` to set it aside in.
+    """
     parquet = is_parquet(path)
     ledger.note_input(path)
     if parquet:
@@ -60,13 +75,15 @@ def read_table_batches(
         numbers = np.arange(n_before + skip, n_before + n_lines) + 1
         n_before += n_lines
         if n_before >= layout.skip:
-            yield _parse(path, body, numbers, layout)
+            yield _parse(path, body, numbers, layout, short_rows)
 
 
-def _parse(path: Path, chunk: str, numbers: Ints, layout: Layout) -> Table:
+def _parse(
+    path: Path, chunk: str, numbers: Ints, layout: Layout, short_rows: list[ShortRow] | None
+) -> Table:
     fields = _parse_tidy(chunk, len(numbers), layout)
     if fields is None:
-        fields, numbers = _parse_by_line(path, chunk, numbers, layout)
+        fields, numbers = _parse_by_line(path, chunk, numbers, layout, short_rows)
     columns = {name: field for name, field in zip(layout.names, fields, strict=True) if name}
     return Table(path, columns, numbers, layout.decimal_comma)
 
@@ -130,7 +147,7 @@ def _n_fields(layout: Layout) -> int:
 
 
 def _parse_by_line(
-    path: Path, chunk: str, numbers: Ints, layout: Layout
+    path: Path, chunk: str, numbers: Ints, layout: Layout, short_rows: list[ShortRow] | None
 ) -> tuple[list[Text], Ints]:
     width = _n_fields(layout)
     header = layout.header[: filled_width(layout.header)]
@@ -145,20 +162,23 @@ def _parse_by_line(
             rows.append(cells)
             kept.append(number)
         elif not COMMENT.match(line):
-            raise DataError(
+            error = DataError(
                 f"{path}, line {number}: {len(cells)} field(s) where the "
                 f"{'header' if header else 'first row'} has {width}, split at "
                 f"{DELIMITERS[layout.delimiter]}. Give every row one value or NA in each column."
             )
+            if short_rows is None or filled > width:
+                raise error
+            short_rows.append(ShortRow(number, cells, error))
     fields = [text([row[i] for row in rows]) for i in range(width)]
     return fields + [None] * (len(layout.names) - width), np.array(kept, dtype=np.int64)
 
 
 def _parquet_batches(path: Path) -> Iterator[Table]:
-    import pyarrow.parquet
+    from pyarrow import parquet
 
     with open_bytes(path) as stream:
-        file = pyarrow.parquet.ParquetFile(stream)
+        file = parquet.ParquetFile(stream)
         schema = file.schema_arrow
         if len(set(schema.names)) < len(schema.names):
             raise DataError(f"{path} has duplicate column names. Rename them.")

@@ -53,6 +53,11 @@ def first_bytes(path: Path, count: int) -> bytes:
         return bytes(stream.read(count))
 
 
+def plain_name(path: Path) -> str:
+    """The file's name without the ending of its compression."""
+    return path.stem if path.suffix.lower() in (".gz", ".bgz", ".zst", ".bz2") else path.name
+
+
 def is_parquet(path: Path) -> bool:
     return first_bytes(path, 5) == b"PAR1\x15"
 

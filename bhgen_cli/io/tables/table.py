@@ -98,9 +98,9 @@ class Table:
         present = cells.nullify(column, cells.MISSING_NUMBER).drop_null()[:2000]
         return bool(2 * cells.matches(present, cells.NUMBER).sum() >= len(present))
 
-    def numbers(self, name: str, finite: bool = True) -> Floats:
-        """NaN where missing. `finite=False` lets infinities through."""
-        values = self._floats(name, whole=False)
+    def numbers(self, name: str, finite: bool = True, whole: bool = False) -> Floats:
+        """NaN where missing. `whole` says that these are counts, so that 1,234 is not 1.234."""
+        values = self._floats(name, whole)
         if finite:
             self.refuse(np.isinf(values), name, "is not finite. Correct it, or write NA.")
         return values

@@ -1,0 +1,202 @@
+"""Finds the rows of one list of variants that are the variants of another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from bhgen_cli.arrays import Array, Bools, Ints
+from bhgen_cli.io.matching.keys import UNKNOWN, Hashes, Keys, complement, expand
+from bhgen_cli.resources import require_memory
+from bhgen_cli.variants import Variants
+
+# Two files share a strand if at least this many SNPs show it, and next to none say otherwise.
+STRAND_WITNESSES = 10
+STRAND_DISSENT = 0.001
+BYTES_PER_CANDIDATE = 150
+
+
+class Alleles(IntEnum):
+    """How two variants' alleles compare. A later member is a better match."""
+
+    DIFFERENT = 0
+    NOT_GIVEN = 1
+    FLIPPED_SWAPPED = 2
+    FLIPPED = 3
+    SWAPPED = 4
+    SAME = 5
+
+
+_SIGNS = np.array([0, 0, -1, 1, -1, 1])
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Each target with every row that matches it best."""
+
+    target: Ints
+    row: Ints
+    alleles: Array  # of Alleles
+    by_id: Bools
+    moved: Bools  # the id is the same but the place is not
+
+    def take(self, keep: Array) -> "Pairs":
+        return Pairs(*(getattr(self, field.name)[keep] for field in fields(self)))
+
+    def plus(self, other: "Pairs") -> "Pairs":
+        names = [field.name for field in fields(self)]
+        return Pairs(*(np.concatenate([getattr(self, n), getattr(other, n)]) for n in names))
+
+    @property
+    def flipped(self) -> Bools:
+        return np.isin(self.alleles, [Alleles.FLIPPED, Alleles.FLIPPED_SWAPPED])
+
+    @property
+    def other_build(self) -> bool:
+        return bool(2 * self.moved.sum() > len(self.moved))
+
+
+@dataclass(frozen=True)
+class Match:
+    """One entry for each target."""
+
+    row: Ints  # -1 if there is none
+    sign_as_written: Ints  # +1 same effect allele, -1 the other one, 0 unknown
+    palindromic: Bools  # A/T or C/G: the letters cannot tell a swap from a change of strand
+    strand: Ints  # +1 seen to be on the same strand, -1 on the other, 0 no evidence
+
+    @property
+    def sign(self) -> Ints:
+        """The sign that is certain, however few variants were matched."""
+        return np.where(self.palindromic, 0, self.sign_as_written)
+
+    @property
+    def strands_agree(self) -> bool:
+        """Whether `sign_as_written` can be trusted. Ask it of all variants, not of a block."""
+        same, flipped = (self.strand > 0).sum(), (self.strand < 0).sum()
+        return bool(same >= STRAND_WITNESSES and flipped <= STRAND_DISSENT * same)
+
+    @staticmethod
+    def concat(parts: Sequence["Match"]) -> "Match":
+        return Match(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Match)))
+
+
+class _Sorted:
+    def __init__(self, keys: Hashes) -> None:
+        known = np.flatnonzero(keys != UNKNOWN)
+        self.rows = known[np.argsort(keys[known])]
+        self.keys = keys[self.rows]
+
+    def find(self, wanted: Hashes) -> tuple[Ints, Ints]:
+        """Every (i, row) whose key is wanted[i], in the order of i."""
+        order = np.argsort(wanted)  # searching in order is many times kinder to the cache
+        ordered = wanted[order]
+        first, end = np.empty((2, len(wanted)), np.int64)
+        first[order] = np.searchsorted(self.keys, ordered)
+        end[order] = np.searchsorted(self.keys, ordered, side="right")
+        require_memory(
+            int((end - first).sum()) * BYTES_PER_CANDIDATE,
+            "Matching these variants",
+            cure="Give each variant an id and a position of its own.",
+        )
+        owner, slot = expand(first, end)
+        return owner, self.rows[slot]
+
+
+class VariantIndex:
+    """Matches by id, and what is left by place. Alleles, where both have them, must agree."""
+
+    def __init__(self, variants: Variants) -> None:
+        self.variants = variants
+        self._keys = Keys.of(variants)
+
+    @cached_property
+    def _ids(self) -> _Sorted:
+        return _Sorted(self._keys.id)
+
+    @cached_property
+    def _places(self) -> _Sorted:
+        return _Sorted(self._keys.place)
+
+    def pairs(self, targets: Variants) -> Pairs:
+        """For joins in which a variant may have several rows. Ordered by target, then row."""
+        return self._pairs(Keys.of(targets))
+
+    def match(self, targets: Variants) -> Match:
+        """The first of each target's best rows."""
+        keys = Keys.of(targets)
+        pairs = self._pairs(keys)
+        pairs = pairs.take(np.diff(pairs.target, prepend=-1) > 0)
+        ours, theirs = self._keys.take(pairs.row), keys.take(pairs.target)
+        palindromic = theirs.snv & (complement(theirs.alt) == theirs.ref)
+        signs = _SIGNS[pairs.alleles] * (ours.oriented & theirs.oriented)
+        witness = theirs.snv & ~palindromic & (pairs.alleles > Alleles.NOT_GIVEN)
+
+        def spread(values: Array, absent: int) -> Array:
+            everyone = np.full(len(targets), absent, values.dtype)
+            everyone[pairs.target] = values
+            return everyone
+
+        strand = np.where(pairs.flipped, -1, 1) * witness
+        return Match(
+            spread(pairs.row, -1), spread(signs, 0), spread(palindromic, 0), spread(strand, 0)
+        )
+
+    def _pairs(self, keys: Keys) -> Pairs:
+        pairs = self._best(keys, *self._ids.find(keys.id))
+        left = keys.place != UNKNOWN
+        left[pairs.target] = False
+        # On another build, equal places are coincidences.
+        if left.any() and not (pairs.other_build and len(pairs.target) >= STRAND_WITNESSES):
+            rest = np.flatnonzero(left)
+            owner, row = self._places.find(keys.place[rest])
+            pairs = pairs.plus(self._best(keys, rest[owner], row))
+        pairs = self._without_mirrored_indels(keys, pairs)
+        order = pairs.target * len(self.variants) + pairs.row
+        return pairs if (np.diff(order) > 0).all() else pairs.take(np.argsort(order, kind="stable"))
+
+    def _best(self, keys: Keys, target: Ints, row: Ints) -> Pairs:
+        ours, theirs = self._keys.take(row), keys.take(target)
+        alleles = _compare(ours, theirs)
+        by_id = (ours.id == theirs.id) & (ours.id != UNKNOWN)
+        moved = (ours.place != theirs.place) & (ours.place != UNKNOWN) & (theirs.place != UNKNOWN)
+        score = np.where(alleles == Alleles.DIFFERENT, -1, alleles + len(Alleles) * ~moved)
+        best = np.zeros(len(keys.id), score.dtype)
+        np.maximum.at(best, target, score)
+        return Pairs(target, row, alleles, by_id, moved).take(score == best[target])
+
+    def _without_mirrored_indels(self, keys: Keys, pairs: Pairs) -> Pairs:
+        """A>AT is not AT>A with its alleles swapped when the targets hold both."""
+        taken = np.zeros(len(self.variants), np.bool_)
+        taken[pairs.row[pairs.alleles == Alleles.SAME]] = True
+        mirrored = keys.indel[pairs.target] & (pairs.alleles == Alleles.SWAPPED) & taken[pairs.row]
+        return pairs.take(~mirrored) if mirrored.any() else pairs
+
+
+def _compare(a: Keys, b: Keys) -> Array:
+    given = (a.alt != UNKNOWN) & (b.alt != UNKNOWN)
+    result = np.where(given & (a.alt == b.alt) & (a.ref == b.ref), Alleles.SAME, 0).astype(np.int8)
+    rest = np.flatnonzero(result == 0)
+    a, b, given = a.take(rest), b.take(rest), given[rest]
+
+    def agree(x: Hashes, y: Hashes) -> Bools:
+        return np.asarray((x == y) | (x == UNKNOWN) | (y == UNKNOWN))
+
+    # With one allele and no id in common, the other strand would match nearly anything.
+    flippable = a.snv & b.snv & ((a.id == b.id) | ((a.ref != UNKNOWN) & (b.ref != UNKNOWN)))
+    other_ref, other_alt = complement(a.ref), complement(a.alt)
+    cases = {
+        Alleles.DIFFERENT: (a.indel & b.snv & (b.ref != UNKNOWN))
+        | (b.indel & a.snv & (a.ref != UNKNOWN)),
+        Alleles.NOT_GIVEN: ~given,
+        Alleles.SAME: (a.alt == b.alt) & agree(a.ref, b.ref),
+        Alleles.SWAPPED: agree(a.alt, b.ref)
+        & agree(a.ref, b.alt)
+        & ((a.alt == b.ref) | (a.ref == b.alt)),
+        Alleles.FLIPPED: flippable & (other_alt == b.alt) & agree(other_ref, b.ref),
+        Alleles.FLIPPED_SWAPPED: flippable & (other_alt == b.ref) & agree(other_ref, b.alt),
+    }
+    result[rest] = np.select(list(cases.values()), [int(case) for case in cases], Alleles.DIFFERENT)
+    return result

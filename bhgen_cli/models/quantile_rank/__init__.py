@@ -1,0 +1,1 @@
+"""Re-ranks association signals with annotations (Liang 2013, chapter 4)."""

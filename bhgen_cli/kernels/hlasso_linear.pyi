@@ -1,0 +1,6 @@
+from bhgen_cli.arrays import Floats
+
+def inverse_factors(matrices: Floats, ridges: Floats) -> Floats: ...
+def coordinate_descent(
+    gram: Floats, slope: Floats, penalty: Floats, start: Floats, tolerance: float, sweeps: int
+) -> Floats: ...

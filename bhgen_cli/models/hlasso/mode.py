@@ -1,0 +1,158 @@
+"""The weighted lasso, at the overall penalty that minimises the extended BIC.
+
+    minimise  −log likelihood + t Σ λ_j |β_j|
+    EBIC(t) = −log likelihood + (k / 2) log n + γ log C(p, k),   k = the non-zero effects
+
+For a quantitative trait the first line has half the residual sum of squares, and the second has
+σ at its best. The path runs down from the t at which the first variant enters. Each point is
+found by Newton steps, with coordinate descent on the Gram matrix of a working set.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bhgen_cli.arrays import Floats, Ints
+from bhgen_cli.kernels.hlasso_linear import coordinate_descent
+from bhgen_cli.models.hlasso.problem import Problem
+from bhgen_cli.models.regression import fit_null, logistic_log_likelihood
+from bhgen_cli.models.special import expit
+
+_PATH = 0.93 ** np.arange(1, 160)
+# The path ends this many variants past twice the best model so far.
+_PATIENCE = 100
+_MAX_NEWTON_STEPS = 100
+_MAX_SWEEPS = 2000
+# Log likelihood left to gain: along the path, and at the chosen point.
+_ROUGH, _FINE = 1e-3, 1e-10
+_COPY_R2 = 1 - 1e-9
+
+
+@dataclass(frozen=True)
+class Mode:
+    """`effects` [p] minimise the objective at t = `scale`."""
+
+    effects: Floats
+    scale: float
+    ebic: float
+
+
+class _Lasso:
+    """A solution that follows t. `rows` and `values` hold the covariates, then the working set."""
+
+    def __init__(self, problem: Problem, penalties: Floats) -> None:
+        self.problem, self.penalties = problem, penalties
+        self.working: Ints = np.empty(0, np.int64)
+        self.rows = np.ascontiguousarray(problem.covariates.T)
+        self.values = fit_null(problem.covariates, problem.trait, problem.binary).coefficients
+        self._copies = np.zeros(problem.p, np.bool_)
+        self._gram: Floats | None = None
+        self.pressure = self._pressure()
+
+    def loss(self, predictor: Floats) -> float:
+        if self.problem.binary:
+            return -logistic_log_likelihood(self.problem.trait, predictor)
+        return float(np.sum((self.problem.trait - predictor) ** 2) / 2)
+
+    def _residuals(self, predictor: Floats) -> Floats:
+        return self.problem.trait - (expit(predictor) if self.problem.binary else predictor)
+
+    def _pressure(self) -> Floats:
+        """The t below which each variant would leave zero."""
+        slopes = self.problem.score(self._residuals(self.values @ self.rows))
+        return np.abs(slopes[: self.problem.p]) / self.penalties
+
+    def _admit(self, threshold: float) -> bool:
+        """Adds the variants under more pressure. Of exact copies only the least penalised enters."""
+        wanted = (self.pressure > threshold) & ~self._copies
+        wanted[self.working] = False
+        new = np.flatnonzero(wanted)
+        if not len(new):
+            return False
+        new = new[np.argsort(self.penalties[new], kind="stable")]
+        rows = np.vstack([self.rows, self.problem.genotypes[new]])
+        squares, old = np.einsum("jn,jn->j", rows, rows), len(self.rows)
+        same = (rows[old:] @ rows.T) ** 2 > _COPY_R2 * np.outer(squares[old:], squares)
+        fresh = ~np.tril(same, old - 1).any(axis=1)
+        self._copies[new[~fresh]] = True
+        self.working = np.append(self.working, new[fresh])
+        self.rows = rows[np.append(np.ones(old, np.bool_), fresh)]
+        self.values = np.append(self.values, np.zeros(fresh.sum()))
+        self._gram = None
+        return True
+
+    def _curvature(self, predictor: Floats) -> Floats:
+        rows = self.rows
+        if self.problem.binary:
+            rows = rows * np.sqrt(expit(predictor) * expit(-predictor) + 1e-10)
+        return rows @ rows.T
+
+    def _descend(self, scale: float, tolerance: float) -> None:
+        penalties = np.append(np.zeros(self.problem.q), scale * self.penalties[self.working])
+        predictor = self.values @ self.rows
+        objective = self.loss(predictor) + penalties @ np.abs(self.values)
+        for taken in range(_MAX_NEWTON_STEPS):
+            if self._gram is None or (self.problem.binary and taken % 4 == 3):
+                self._gram = self._curvature(predictor)
+            slope = self.rows @ self._residuals(predictor)
+            values = coordinate_descent(
+                self._gram, slope, penalties, self.values, tolerance / 1000, _MAX_SWEEPS
+            )
+            for _ in range(40):
+                predictor = values @ self.rows
+                gain = objective - self.loss(predictor) - penalties @ np.abs(values)
+                if gain > -tolerance:
+                    break
+                values = (values + self.values) / 2
+            self.values, objective = values, objective - gain
+            if gain < tolerance:
+                return
+
+    def solve(self, scale: float, tolerance: float) -> None:
+        self._admit(0.9 * scale)
+        while True:
+            self._descend(scale, tolerance)
+            self.pressure = self._pressure()
+            if not self._admit(scale):
+                return
+
+    def effects(self) -> Floats:
+        effects = np.zeros(self.problem.p)
+        effects[self.working] = self.values[self.problem.q :]
+        return effects
+
+
+def _complexity(k: int, problem: Problem, gamma: float) -> float:
+    choices = math.lgamma(problem.p + 1) - math.lgamma(k + 1) - math.lgamma(problem.p - k + 1)
+    return k / 2 * math.log(problem.n) + gamma * choices
+
+
+def _rate(lasso: _Lasso, scale: float, gamma: float) -> Mode:
+    problem, effects, loss = lasso.problem, lasso.effects(), lasso.loss(lasso.values @ lasso.rows)
+    if not problem.binary:
+        loss = problem.n / 2 * math.log(max(2 * loss / problem.n, 1e-12))
+    return Mode(effects, scale, loss + _complexity(np.count_nonzero(effects), problem, gamma))
+
+
+def select_mode(problem: Problem, penalties: Floats, gamma: float) -> Mode:
+    lasso = _Lasso(problem, penalties)
+    best = _rate(lasso, float(lasso.pressure.max()), gamma)
+    values = lasso.values
+    for scale in best.scale * _PATH:
+        lasso.solve(scale, _ROUGH)
+        mode = _rate(lasso, scale, gamma)
+        k = np.count_nonzero(mode.effects)
+        # As a model nears a perfect fit its likelihood outgrows any penalty, on noise too.
+        if k > (problem.n - problem.q) / 2:
+            break
+        if mode.ebic < best.ebic:
+            best, values = mode, lasso.values
+        hopeless = problem.binary and _complexity(k, problem, gamma) > best.ebic
+        if hopeless or k > 2 * np.count_nonzero(best.effects) + _PATIENCE:
+            break
+    if not best.effects.any():
+        return best
+    lasso.values = np.pad(values, (0, len(lasso.values) - len(values)))
+    lasso.solve(best.scale, _FINE)
+    return _rate(lasso, best.scale, gamma)

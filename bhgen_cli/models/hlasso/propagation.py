@@ -1,0 +1,252 @@
+"""Expectation propagation at fixed hyperparameters.
+
+Each Laplace prior and each likelihood term is replaced by a Gaussian site. An iteration finds
+the Gaussian's means by conjugate gradients, reads off the cavities, which are what everything
+else says about one effect or one person's predictor, and matches each site to its cavity.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from bhgen_cli.arrays import Floats
+from bhgen_cli.kernels.hlasso_sites import laplace_moments, logistic_derivatives
+from bhgen_cli.mcmc.chains import Progress
+from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, Problem
+from bhgen_cli.models.hlasso.variances import Variances
+
+_MAX_ITERATIONS = 200
+_MAX_PASSES = 30
+_MAX_SOLVER_STEPS = 200
+_MEMORY = 6
+# Far from zero, neither a Laplace prior nor a logistic term has any curvature.
+_LEAST_SITE, _LEAST_WEIGHT = 1e-3, 1e-6
+# Variants in LD that all shed their precision at once would leave the Gaussian improper.
+_GREATEST_FALL = 0.6
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Of the cavities, of their variances between exact passes, and of θ in its own deviations."""
+
+    tolerance: float
+    slack: float
+    step: float
+
+
+@dataclass(frozen=True)
+class Cavities:
+    """Normal densities, in natural parameters, over the p effects and then the n predictors."""
+
+    precision: Floats
+    shift: Floats
+    p: int
+
+    @property
+    def errors(self) -> Floats:
+        """The standard error of each effect, given the data and the other priors."""
+        return self.precision[: self.p] ** -0.5
+
+    @property
+    def z(self) -> Floats:
+        return self.shift[: self.p] * self.errors
+
+    @property
+    def variance(self) -> Floats:
+        """Of each person's predictor, given everyone else."""
+        return 1 / self.precision[self.p :]
+
+    @property
+    def mean(self) -> Floats:
+        return self.shift[self.p :] * self.variance
+
+    def tilted(self, penalties: Floats) -> Floats:
+        """Rows: log Bayes factor, and the mean, variance and mean size in standard errors."""
+        return laplace_moments(self.z, penalties * self.errors)
+
+    def change_from(self, other: "Cavities") -> Floats:
+        """Free of units."""
+        predictors = (self.mean - other.mean) / np.sqrt(1 + self.variance)
+        return np.concatenate(
+            [self.z - other.z, predictors, np.log(self.precision / other.precision)]
+        )
+
+
+class _Mixer:
+    """Anderson's method: moves to the blend of recent sites that best cancels their steps.
+
+    It steadies the swings of variants in LD and hastens the slow directions.
+    """
+
+    def __init__(self) -> None:
+        self.points: list[Floats] = []
+        self.steps: list[Floats] = []
+        self.damping, self.last_size = 0.8, np.inf
+
+    def next(self, sites: Floats, matched: Floats, means: Floats, precisions: Floats) -> Floats:
+        """`means` and `precisions` are the Gaussian's, and give the steps their scale."""
+
+        def scaled(step: Floats) -> Floats:
+            return np.append(step[0] / precisions, (step[1] - means * step[0]) / precisions**0.5)
+
+        step = matched - sites
+        size = float(np.linalg.norm(scaled(step)))
+        if size > 1.5 * self.last_size:
+            self.points, self.steps = [], []
+            self.damping = max(0.8 * self.damping, 0.3)
+        self.last_size = size
+        self.points, self.steps = [*self.points[-_MEMORY:], sites], [*self.steps[-_MEMORY:], step]
+        move = self.damping * step
+        if len(self.steps) > 1:
+            changes = np.diff(self.steps, axis=0)
+            rows = np.array([scaled(change) for change in changes])
+            gram = rows @ rows.T
+            blend = np.linalg.lstsq(gram + 1e-6 * np.diag(gram.diagonal()), rows @ scaled(step))[0]
+            move -= np.tensordot(blend, np.diff(self.points, axis=0) + self.damping * changes, 1)
+        return np.asarray(sites + move / np.maximum(1, -move[0] / (_GREATEST_FALL * sites[0])))
+
+
+class Propagation:
+    """A Gaussian approximation that follows the hyperparameters it is given.
+
+    `sites` is [2, p + n]: each site is exp(sites[1] x − sites[0] x² / 2). `coefficients` holds
+    the means of (β, a).
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.variances = Variances(problem)
+        self.coefficients, self._predictor = np.zeros(problem.p + problem.q), np.zeros(problem.n)
+        # Sites for unit penalties and noise, and for a logistic term at zero.
+        self.penalties, self.noise = np.ones(problem.p), 1.0
+        self.sites = np.zeros((2, problem.p + problem.n))
+        self.sites[0] = np.repeat([0.5, 0.25 if problem.binary else 1], [problem.p, problem.n])
+        self.sites[1, problem.p :] = problem.trait - 0.5 * problem.binary
+        self.cavities = Cavities(self.sites[0], self.sites[1], problem.p)
+        self._calibrated_at: Floats | None = None
+        self._misfit = 0.0
+        self.iterations = self.passes = 0
+        self._advance: Callable[[float], None] = lambda amount: None
+
+    @contextmanager
+    def reporting(self, progress: Progress) -> Iterator[None]:
+        with progress("EP iterations", None) as self._advance:
+            yield
+
+    @property
+    def tau(self) -> Floats:
+        return self.sites[0, : self.problem.p]
+
+    @property
+    def weights(self) -> Floats:
+        return self.sites[0, self.problem.p :]
+
+    def _matched(self) -> Floats:
+        """The sites that give each cavity the moments that its true factor would."""
+        cavities, p = self.cavities, self.problem.p
+        matched = self.sites.copy()
+        _, mean, variance, _ = cavities.tilted(self.penalties)
+        tau = (1 / variance - 1) * cavities.precision[:p]
+        matched[0, :p] = tau = np.maximum(tau, _LEAST_SITE * cavities.precision[:p])
+        matched[1, :p] = (
+            mean * cavities.errors * (tau + cavities.precision[:p]) - cavities.shift[:p]
+        )
+        if self.problem.binary:
+            sign, variance = 2 * self.problem.trait - 1, cavities.variance
+            slope, curvature = logistic_derivatives(sign * cavities.mean, variance)
+            weights = curvature / (1 - curvature * variance)
+            matched[0, p:] = weights = np.maximum(weights, _LEAST_WEIGHT / (1 + variance))
+            matched[1, p:] = sign * slope + weights * (cavities.mean + variance * sign * slope)
+        return matched
+
+    def _ridge(self) -> Floats:
+        return np.append(self.tau, np.full(self.problem.q, COVARIATE_PRECISION))
+
+    def solve(self, residual: Floats, reduction: float) -> tuple[Floats, Floats]:
+        """The Gaussian's covariance times a vector over (β, a), and the result's predictor."""
+        problem, ridge = self.problem, self._ridge()
+        solution, predictor = np.zeros(len(residual)), np.zeros(problem.n)
+        direction = self.variances.precondition(residual)
+        size = residual @ direction
+        target = reduction**2 * size
+        for _ in range(_MAX_SOLVER_STEPS):
+            if not size > max(target, 1e-24):
+                break
+            along = problem.predict(direction)
+            curved = problem.score(self.weights * along) + ridge * direction
+            length = size / (direction @ curved)
+            solution += length * direction
+            predictor += length * along
+            residual = residual - length * curved
+            preconditioned = self.variances.precondition(residual)
+            size, before = residual @ preconditioned, size
+            direction = preconditioned + size / before * direction
+        return solution, predictor
+
+    def _means(self) -> Floats:
+        return np.append(self.coefficients[: self.problem.p], self._predictor)
+
+    def _update_cavities(self) -> None:
+        problem, p = self.problem, self.problem.p
+        precision, variance = self.variances.cavities(self.tau, self.weights)
+        residual = problem.score(self.sites[1, p:] - self.weights * self._predictor)
+        residual -= self._ridge() * self.coefficients
+        residual[:p] += self.sites[1, :p]
+        step, along = self.solve(residual, 0.2)
+        self.coefficients += step
+        self._predictor += along
+        precision = np.append(precision, 1 / variance)
+        shift = (precision + self.sites[0]) * self._means() - self.sites[1]
+        self.cavities = Cavities(precision, shift, p)
+        self.iterations += 1
+        self._advance(1)
+
+    def _settle(self, tolerance: float) -> bool:
+        mixer = _Mixer()
+        self._update_cavities()
+        for _ in range(_MAX_ITERATIONS):
+            before = self.cavities
+            precisions = before.precision + self.sites[0]
+            self.sites = mixer.next(self.sites, self._matched(), self._means(), precisions)
+            self._update_cavities()
+            change = self.cavities.change_from(before)
+            largest = max(np.abs(change).max(), mixer.last_size)
+            if np.sqrt(np.mean(change**2)) < tolerance and largest < 100 * tolerance:
+                return True
+        return False
+
+    def _staleness(self) -> float:
+        """About the relative error of the cheap variances: their misfit times the sites' drift."""
+        if self._calibrated_at is None:
+            return np.inf
+        share = self.sites[0] / (self.sites[0] + self.cavities.precision)
+        drift = np.log(self.sites[0] / self._calibrated_at) ** 2 @ (share * (1 - share))
+        freedom = self.problem.p - share[: self.problem.p].sum() + share[self.problem.p :].sum()
+        return self._misfit * float(np.sqrt(drift / freedom))
+
+    def rescale(self, penalties: Floats, noise: float) -> None:
+        """Takes new hyperparameters, and stretches the sites to suit them."""
+        ratio, p = penalties / self.penalties, self.problem.p
+        self.sites = self.sites.copy()
+        self.sites[:, :p] *= [ratio**2, ratio]
+        self.sites[:, p:] *= (self.noise / noise) ** 2
+        self.penalties, self.noise = penalties, noise
+
+    def converge(self, accuracy: Accuracy) -> bool:
+        """Finds the fixed point, with exact passes while the variances may be too far off."""
+        for _ in range(_MAX_PASSES):
+            settled = self._settle(accuracy.tolerance)
+            if self._staleness() <= accuracy.slack:
+                return settled
+            self._misfit = self.variances.calibrate(self.tau, self.weights)
+            self._calibrated_at = self.sites[0]
+            self.passes += 1
+        return False
+
+    def covariate_effects(self) -> tuple[Floats, Floats]:
+        """Means, and deviations past the intercept, beside the variants as they were given."""
+        contrasts = np.hstack([-self.problem.loadings.T, np.eye(self.problem.q)])
+        variances = [contrast @ self.solve(contrast, 1e-3)[0] for contrast in contrasts[1:]]
+        return contrasts @ self.coefficients, np.sqrt(variances)

@@ -1,0 +1,6 @@
+from bhgen_cli.arrays import Bytes, Singles
+
+def sum_over_samples(packed: Bytes, means: Singles, n_missing: int, dense: Singles) -> Singles: ...
+def sum_over_variants(
+    packed: Bytes, means: Singles, n_missing: int, dense: Singles, n: int, lower: bool
+) -> Singles: ...

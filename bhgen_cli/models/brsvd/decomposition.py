@@ -1,0 +1,113 @@
+"""The exact solver: MKM = U diag(λ) U′, from the smaller of the two Gram matrices of G."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from bhgen_cli.arrays import Array, Floats
+from bhgen_cli.models.brsvd.kinship import Forms, Spectrum, Trait
+from bhgen_cli.models.brsvd.panels import Panel
+
+# From this size LAPACK's single-precision routine saves more time than importing it takes.
+_SINGLE_PRECISION_FROM = 1200
+_RANK_TOLERANCE = 1e-9
+
+
+class Decomposition:
+    """`vectors[n, r]` is U. If r < n − q, the other eigenvalues are 0."""
+
+    def __init__(self, trait: Trait, values: Floats, vectors: Array, mean_diagonal: float) -> None:
+        self.trait, self.values, self.vectors = trait, values, vectors
+        self.mean_diagonal = mean_diagonal
+        self.nullity = trait.degrees_of_freedom - len(values)
+        self.dtype: type[np.floating] = np.float64 if self.nullity else np.float32
+        self.coordinates = self._rotate(trait.residuals[:, None])[:, 0]
+        outside = trait.residuals - self.expand(self.coordinates[:, None])[:, 0]
+        self.outside = float(outside @ outside) if self.nullity else 0.0
+        with_zero = np.append(values, 0)
+        self.eigenvalues = Spectrum(with_zero, np.append(np.ones(len(values)), self.nullity))
+        self.trait_spectrum = Spectrum(with_zero, np.append(self.coordinates**2, self.outside))
+
+    @staticmethod
+    def over_samples(trait: Trait, lower: Floats) -> "Decomposition":
+        """From the lower triangle of K."""
+        n, q = trait.basis.shape
+        mean_diagonal = float(np.trace(lower)) / n
+        matrix = np.tril(lower.astype(np.float32 if n >= _SINGLE_PRECISION_FROM else np.float64))
+        matrix += np.tril(matrix, -1).T
+        # MKM − t QQ′ has the covariates as its q lowest eigenvectors, apart from all others.
+        basis = trait.basis.astype(matrix.dtype)
+        image = matrix @ basis
+        image -= basis @ (basis.T @ image - mean_diagonal * np.eye(q, dtype=matrix.dtype)) / 2
+        matrix -= np.hstack([basis, image]) @ np.hstack([image, basis]).T
+        if n >= _SINGLE_PRECISION_FROM:
+            from scipy.linalg import eigh
+
+            values, vectors = eigh(matrix.T, driver="evd", overwrite_a=True, check_finite=False)
+        else:
+            values, vectors = np.linalg.eigh(matrix)
+        values = np.maximum(values[q:], 0, dtype=np.float64)
+        return Decomposition(trait, values, vectors[:, q:], mean_diagonal)
+
+    @staticmethod
+    def over_variants(trait: Trait, panels: Sequence[Panel]) -> "Decomposition":
+        """In double precision throughout: with n ≫ k, Pg is a small difference of large terms."""
+        scaled = np.concatenate([p.dense(np.float64) * np.sqrt(p.weights)[:, None] for p in panels])
+        trace = float(np.vdot(scaled, scaled))
+        scaled -= (scaled @ trait.basis) @ trait.basis.T
+        values, right = np.linalg.eigh(scaled @ scaled.T)
+        kept = values > _RANK_TOLERANCE * trace / len(scaled)
+        vectors = scaled.T @ (right[:, kept] / np.sqrt(values[kept]))
+        return Decomposition(trait, values[kept].astype(np.float64), vectors, trace / len(vectors))
+
+    def _rotate(self, vectors: Array) -> Floats:
+        rotated: Array = self.vectors.T @ vectors.astype(self.vectors.dtype)
+        return rotated.astype(np.float64)
+
+    def expand(self, coordinates: Floats) -> Floats:
+        """U · coordinates[r, c]."""
+        expanded: Array = self.vectors @ coordinates.astype(self.vectors.dtype)
+        return expanded.astype(np.float64)
+
+    def _apply(self, factors: Floats, vectors: Array) -> Floats:
+        """Scales each eigenvector's part by its factor, and leaves the part outside U."""
+        if self.nullity:
+            change = self.expand((factors[:, None] - 1) * self._rotate(vectors))
+            return self.trait.adjust(vectors) + change
+        return self.expand(factors[:, None] * self._rotate(vectors))
+
+    def multiply(self, vectors: Floats) -> Floats:
+        return self.expand(self.values[:, None] * self._rotate(vectors))
+
+    def solve(self, ridge: float, vectors: Floats) -> Floats:
+        return self._apply(1 / (1 + ridge * self.values), vectors)
+
+    def solve_trait(self, ridge: float) -> Floats:
+        return self.solve(ridge, self.trait.residuals[:, None])[:, 0]
+
+    def genetic_values(self, rng: np.random.Generator, count: int) -> Floats:
+        normals = rng.standard_normal((len(self.values), count))
+        return self.expand(np.sqrt(self.values)[:, None] * normals)
+
+    def forms(self, ridge: float, panels: Sequence[Panel]) -> Callable[[Panel], Forms]:
+        return self.forms_with(1 / (1 + ridge * self.values))
+
+    def forms_with(self, factors: Floats) -> Callable[[Panel], Forms]:
+        """As `forms`, with these eigenvalues (at most 1) in place of P's."""
+        matrix = None
+        if not self.nullity:
+            root = np.multiply(self.vectors, np.sqrt(factors), dtype=np.float32)
+            matrix = root @ root.T
+
+        def of_panel(panel: Panel) -> Forms:
+            centred = panel.dense(self.dtype)
+            rows = self._apply(factors, centred.T).T if matrix is None else panel.times(matrix)
+            information, spread = np.vecdot(rows, centred), np.vecdot(rows, rows)
+            return Forms(
+                information.astype(np.float64),
+                np.zeros(len(panel)),
+                spread.astype(np.float64),
+                lambda chosen: rows[chosen],
+            )
+
+        return of_panel

@@ -1,0 +1,292 @@
+"""bhgen mixprior"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, astuple, dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from bhgen_cli.arrays import Array, Columns, Floats
+from bhgen_cli.cli.run import Run
+from bhgen_cli.cli.shards import Json, ShardOptions, gather, learn_or_load
+from bhgen_cli.errors import DataError, UsageError
+from bhgen_cli.io.components import read_components
+from bhgen_cli.io.earlier_study import EarlierOptions, EarlierStudy, Joined, read_earlier_study
+from bhgen_cli.io.estimates import EstimateOptions
+from bhgen_cli.io.genotypes import GenotypeOptions
+from bhgen_cli.io.mixprior_scan import ScanSource, open_scan
+from bhgen_cli.io.traits import TraitOptions
+from bhgen_cli.mcmc.chains import EngineOptions
+from bhgen_cli.models.evidence import BayesFactors, Parameter, inflation, posterior_fdr
+from bhgen_cli.models.mixprior.components import NAMED_COMPONENTS, Components
+from bhgen_cli.models.mixprior.posterior import MixtureSampler
+from bhgen_cli.models.mixprior.scan import Scan
+from bhgen_cli.models.mixprior.weights import (
+    FEWEST_TO_LEARN,
+    LearnedWeights,
+    PriorEvidence,
+    fixed_weights,
+    learn_weights,
+)
+from bhgen_cli.options import option
+from bhgen_cli.resources import require_memory
+from bhgen_cli.text import take
+from bhgen_cli.variants import Variants
+
+_PRIOR_EVIDENCE = "prior_neg_log_10_p_value"
+_REPORTED_FDR = 0.05
+_INFLATED = 1.1
+# Among n null variants, the inflation factor's standard deviation is this over √n.
+_INFLATION_NOISE = 2.33
+
+
+@dataclass(frozen=True)
+class PriorOptions:
+    """Mixture prior"""
+
+    components: str = option(
+        "gwas",
+        "Sizes of protective, null and risk effects: gwas, paper1 to paper4, flat, or a TOML file.",
+        metavar="NAME|FILE",
+        paper="paper1",
+        keywords=tuple(NAMED_COMPONENTS),
+    )
+    weights: Literal["auto", "learned", "fixed"] = option(
+        "auto",
+        "Learn what the earlier study is worth, or use the paper's rule. "
+        f"auto learns from {FEWEST_TO_LEARN:,} variants or more.",
+        paper="fixed",
+    )
+    strength: float = option(
+        100.0,
+        "The weights' Dirichlet prior counts as this many variants.",
+        metavar="T",
+        at_least=0.01,
+        at_most=1e9,
+    )
+
+
+def command(
+    run: Run,
+    genotypes: GenotypeOptions,
+    traits: TraitOptions,
+    estimates: EstimateOptions,
+    earlier: EarlierOptions,
+    options: PriorOptions,
+    engine: EngineOptions,
+    sharding: ShardOptions,
+) -> None:
+    """What does each SNP do, given a linkage scan or an earlier GWAS?
+
+    Gives each variant the ordinary association test and a posterior under a mixture of
+    protective, null and risk effects, weighted by the earlier study. People must be unrelated.
+
+    Example: bhgen mixprior --vcf sim.vcf.gz --pheno sim.pheno.tsv --prior-gwas sim.prior.tsv
+    --out results/mixprior
+    """
+    components = read_components(options.components, run)
+    if components.single and (earlier.linkage or earlier.prior_gwas):
+        raise UsageError("--components flat has no weights for an earlier study to inform.")
+    with run.stage("read"):
+        source = open_scan(genotypes, traits, estimates, sharding.part, run)
+        analysis = _Analysis(run, source, read_earlier_study(earlier, run), components, options)
+    if run.options.dry_run:
+        variants = source.variants()
+        analysis.join(variants)
+        run.stop_if_dry(
+            f"Would fit {len(variants):,} variants with {options.components} components."
+        )
+    hyper = analysis.hyper(sharding)
+    weights, evidence = analysis.weights(hyper)
+    with run.stage("posterior"):
+        posterior = _posterior(run, analysis, weights, engine)
+    rows = _rows(analysis.scan, posterior)
+    if analysis.earlier:
+        rows[_PRIOR_EVIDENCE] = evidence.neg_log10_p
+    context = {
+        "single": components.single,
+        "learned": hyper.get("learned") if analysis.may_learn else None,
+        "covariates": [astuple(parameter)[:5] for parameter in source.parameters()],
+    }
+    del analysis  # frees the likelihoods before the tables are formatted
+    gather(run, sharding, finish, {"variants": rows}, context)
+
+
+@dataclass
+class _Analysis:
+    run: Run
+    source: ScanSource
+    earlier: EarlierStudy | None
+    components: Components
+    options: PriorOptions
+
+    @property
+    def may_learn(self) -> bool:
+        return self.options.weights != "fixed" and not self.components.single
+
+    @cached_property
+    def scan(self) -> Scan:
+        with self.run.stage("likelihoods"):
+            return self.source.scan(self.components.curves, self.run.threads)
+
+    @cached_property
+    def joined(self) -> Joined | None:
+        with self.run.stage("join"):
+            return self.join(self.scan.variants)
+
+    def join(self, variants: Variants) -> Joined | None:
+        if self.earlier is None or not len(variants):
+            return None
+        joined = self.earlier.join(variants)
+        try:
+            joined.check(self.run)
+        except DataError as error:
+            # One shard may well lie outside the earlier study. All of them together may not.
+            if self.run.resolved["shard"] is None:
+                raise
+            self.run.warn(f"In shard {self.run.resolved['shard']}: {error}")
+        return joined
+
+    def evidence(self, strands_agree: bool) -> PriorEvidence:
+        if self.joined is None:
+            return PriorEvidence.none(len(self.scan))
+        return self.joined.evidence(strands_agree)
+
+    def hyper(self, sharding: ShardOptions) -> Json:
+        """What all shards must share: the learned weights, and whether strands can be trusted."""
+        settings = {
+            "components": self.components.table.tolist(),
+            "weights": self.options.weights,
+            "strength": self.options.strength,
+            "earlier study": self.earlier and self.earlier.kind,
+        }
+        needed = self.may_learn or (self.earlier and self.earlier.strands_matter)
+        if not sharding.part and not sharding.hyper:
+            _ = self.scan, self.joined  # so that their time is not counted as learning
+        values = learn_or_load(
+            self.run, sharding, (lambda: settings | self._learn()) if needed else None
+        )
+        for name, value in settings.items():
+            if values and values.get(name) != value:
+                raise DataError(
+                    f"{sharding.hyper} was learned with another choice of {name}. "
+                    "Run --fit-only with the options of this run."
+                )
+        return values
+
+    def _learn(self) -> Json:
+        strands_agree = self.joined is not None and self.joined.strands_agree()
+        enough = self.options.weights == "learned" or len(self.scan) >= FEWEST_TO_LEARN
+        learned = None
+        if self.may_learn and enough:
+            marginals = self.scan.log_marginals(self.components, self.run.threads)
+            evidence = self.evidence(strands_agree)
+            learned = asdict(learn_weights(marginals, evidence, self.options.strength))
+        return {"strands_agree": strands_agree, "learned": learned}
+
+    def weights(self, hyper: Json) -> tuple[Floats, PriorEvidence]:
+        learned = self.may_learn and hyper.get("learned") and _learned(hyper["learned"])
+        evidence = self.evidence(bool(hyper.get("strands_agree")))
+        if self.components.single:
+            return np.tile([0.5, 0, 0.5], (len(self.scan), 1)), evidence
+        self.run.diagnostics["weights"] = "learned" if learned else "fixed"
+        if learned:
+            self.run.info(f"Weights: learned from {learned.sizes.sum():,} variants.")
+            return learned(evidence), evidence
+        why = f", as there are fewer than {FEWEST_TO_LEARN:,} variants" if self.may_learn else ""
+        self.run.info(f"Weights: fixed by the paper's rule{why}.")
+        return fixed_weights(evidence), evidence
+
+
+def _learned(values: Json) -> LearnedWeights:
+    try:
+        return LearnedWeights.of(values)
+    except (KeyError, TypeError, ValueError):
+        raise DataError(
+            "The weights in the --hyper file are damaged. Run --fit-only again."
+        ) from None
+
+
+def _posterior(
+    run: Run, analysis: _Analysis, weights: Floats, engine: EngineOptions
+) -> dict[str, Array]:
+    if engine.engine == "fast":
+        return analysis.scan.integrate(analysis.components, weights, run.threads)
+    draws = engine.chains * (engine.iterations or 0) * run.threads
+    require_memory(8 * draws, "Keeping the draws", "Lower --iterations.")
+    sampler = MixtureSampler(analysis.components, analysis.options.strength, run.sampling(engine))
+    return analysis.scan.sample(sampler, weights)
+
+
+def _rows(scan: Scan, posterior: dict[str, Array]) -> dict[str, Any]:
+    others = dict(scan.ordinary)
+    rows = scan.variants.columns(others.pop("effect_allele_frequency"), others.pop("n"))
+    rows |= {name: others.pop(name) for name in ("beta", "standard_error")}
+    neg_log10_p = others.pop("neg_log_10_p_value")
+    rows |= {"p_value": 10.0**-neg_log10_p, "neg_log_10_p_value": neg_log10_p}
+    return rows | posterior | others
+
+
+def finish(run: Run, tables: Mapping[str, Columns], context: Mapping[str, Any]) -> None:
+    rows = dict(tables["variants"])
+    count = len(rows["beta"])
+    if _PRIOR_EVIDENCE in rows and "shard" not in run.extra_record:
+        _require_overlap(rows[_PRIOR_EVIDENCE])
+    if "converged" in rows:
+        run.mark_unconverged(int(count - rows.pop("converged").sum()), "variants")
+    # A prior with no null component has no probability of association, and so no false discovery.
+    p_null = np.full(count, np.nan) if context["single"] else rows["pp_null"]
+    prior = None if context["single"] else 1 - rows["prior_null"]
+    fdr, names = posterior_fdr(p_null), list(rows)
+    names.insert(names.index("log10_bf") + 1, "fdr")
+    rows["fdr"] = fdr
+    run.write_table("variants", {name: rows[name] for name in names})
+    run.write_bayes_factors(
+        [BayesFactors("variant", rows["variant_id"], rows["log10_bf"], prior, 1 - p_null)]
+    )
+    parameters = [
+        Parameter(name, *np.array(values, float)) for name, *values in context["covariates"]
+    ]
+    if context["learned"]:
+        learned = _learned(context["learned"])
+        parameters = learned.parameters() + parameters
+        run.write_table("weights", learned.columns())
+    run.write_parameters(parameters)
+    _conclude(run, rows, context["single"])
+
+
+def _require_overlap(evidence: Floats) -> None:
+    if np.isnan(evidence).all():
+        raise DataError(
+            "The earlier study has no variants in common with any shard. "
+            "Check its genome build and the style of its ids."
+        )
+
+
+def _conclude(run: Run, rows: Columns, single: bool) -> None:
+    count = len(rows["beta"])
+    factor = inflation(rows["neg_log_10_p_value"])
+    run.diagnostics |= {"variants": count, "genomic_inflation": factor}
+    if factor > _INFLATED:
+        message = (
+            f"The genomic inflation factor is {factor:.2f}. Relatives, population structure or "
+            "polygenicity can cause that. For relatives, run brsvd --loco and give its table to "
+            "--sumstats."
+        )
+        if factor > 1 + 2 * _INFLATION_NOISE / math.sqrt(count):
+            run.warn(message)
+        else:
+            run.info(f"{message} With so few variants it may also be chance.")
+    summary = f"{count:,} variants were fitted; the genomic inflation factor is {factor:.2f}."
+    if not single:
+        found = np.count_nonzero(rows["fdr"] <= _REPORTED_FDR)
+        summary += f" {found:,} are associated at a false discovery rate of {_REPORTED_FDR}."
+    leading = np.arange(count)
+    if count > 1000:
+        leading = np.flatnonzero(rows["pp_null"] <= np.partition(rows["pp_null"], 10)[10])
+    order = leading[np.lexsort((-rows["log10_bf"][leading], rows["pp_null"][leading]))[:10]]
+    shown = ("beta", "p_value", "prior_null", "pp_null", "post_mean", "log10_bf", "fdr")
+    top = {"variant_id": take(rows["variant_id"], order)} | {n: rows[n][order] for n in shown}
+    run.conclude(summary if count else "This shard has no variants.", top)

@@ -1,0 +1,6 @@
+from bhgen_cli.arrays import Floats, Ints
+
+def integrate(knots: Floats, starts: Ints, prior_knots: Floats, prior_starts: Ints) -> Floats: ...
+def summarise(
+    knots: Floats, starts: Ints, prior_knots: Floats, prior_starts: Ints, weights: Floats
+) -> Floats: ...

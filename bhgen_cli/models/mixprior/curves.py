@@ -1,0 +1,40 @@
+"""Smooth functions of the effect β, many in one array."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bhgen_cli.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Curve i has the rows `starts[i]:starts[i + 1]` of `knots`.
+
+    A knot is β, the value, the slope and minus the second derivative. Quintics join the knots and
+    parabolas continue past the ends, so one knot is a normal log density.
+    """
+
+    knots: Floats
+    starts: Ints
+
+    @staticmethod
+    def normal(beta: Floats, standard_error: Floats) -> "Curves":
+        """The log-likelihood ratios of estimates, against β = 0."""
+        zero = np.zeros(len(beta))
+        precision = standard_error**-2.0
+        knots = np.column_stack([zero, zero, beta * precision, precision])
+        return Curves(knots, np.arange(len(beta) + 1))
+
+    @staticmethod
+    def concat(parts: Sequence["Curves"]) -> "Curves":
+        """Each part must use all of its knots."""
+        sizes = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])
+        return Curves(np.concatenate([part.knots for part in parts]), np.cumsum(sizes))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def take(self, rows: slice) -> "Curves":
+        return Curves(self.knots, self.starts[rows.start : rows.stop + 1])

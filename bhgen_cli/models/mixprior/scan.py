@@ -1,0 +1,83 @@
+"""Every variant's likelihood, kept once the genotypes have gone by, and the posteriors from it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bhgen_cli.arrays import Array, Floats
+from bhgen_cli.mcmc.chains import Sampling
+from bhgen_cli.models.mixprior.components import Components
+from bhgen_cli.models.mixprior.curves import Curves
+from bhgen_cli.models.mixprior.posterior import MixtureSampler, by_quadrature, log_marginals
+from bhgen_cli.parallel import ordered_map
+from bhgen_cli.text import join
+from bhgen_cli.variants import Variants
+
+_INTEGRATED_AT_ONCE = 8192
+_SAMPLED_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Scan:
+    """`ordinary` holds the frequentist columns. The curves are in units of `scale`."""
+
+    variants: Variants
+    ordinary: dict[str, Array]
+    curves: Curves
+    scale: Floats
+
+    def __len__(self) -> int:
+        return len(self.variants)
+
+    @staticmethod
+    def concat(parts: Sequence["Scan"]) -> "Scan":
+        return Scan(
+            Variants.concat([part.variants for part in parts]),
+            {name: np.concatenate([p.ordinary[name] for p in parts]) for name in parts[0].ordinary},
+            Curves.concat([part.curves for part in parts]),
+            np.concatenate([part.scale for part in parts]),
+        )
+
+    def log_marginals(self, components: Components, threads: int) -> Floats:
+        def part(rows: slice) -> Floats:
+            return log_marginals(self.curves.take(rows), components)
+
+        return np.concatenate(list(ordered_map(part, self._slices(_INTEGRATED_AT_ONCE), threads)))
+
+    def integrate(self, components: Components, weights: Floats, threads: int) -> dict[str, Array]:
+        def part(rows: slice) -> dict[str, Array]:
+            return by_quadrature(
+                self.curves.take(rows), components, weights[rows], self.scale[rows]
+            )
+
+        return self._collect(part, _INTEGRATED_AT_ONCE, Sampling(threads=threads))
+
+    def sample(self, sampler: MixtureSampler, weights: Floats) -> dict[str, Array]:
+        def compute(rows: slice) -> dict[str, Array]:
+            own = self.variants.take(rows)
+            names = join(":", own.id, own.position).to_pylist()
+            return sampler.sample(self.curves.take(rows), weights[rows], names, self.scale[rows])
+
+        def part(rows: slice) -> dict[str, Array]:
+            return sampler.sampling.remember(f"variants {rows.start}", lambda: compute(rows))
+
+        return self._collect(part, _SAMPLED_AT_ONCE, sampler.sampling)
+
+    def _slices(self, size: int) -> Iterator[slice]:
+        """There is always one, so that a scan of no variants still has its columns."""
+        return (slice(i, min(i + size, len(self))) for i in range(0, max(len(self), 1), size))
+
+    def _collect(
+        self, part: Callable[[slice], dict[str, Array]], size: int, sampling: Sampling
+    ) -> dict[str, Array]:
+        columns: dict[str, Array] = {}
+        parts = ordered_map(part, self._slices(size), sampling.threads)
+        with sampling.progress("variants", len(self)) as advance:
+            for rows, found in zip(self._slices(size), parts, strict=True):
+                for name, values in found.items():
+                    if name not in columns:
+                        columns[name] = np.empty(len(self), values.dtype)
+                    columns[name][rows] = values
+                advance(rows.stop - rows.start)
+        return columns

@@ -13,6 +13,7 @@ from bhgen_cli.errors import DataError, UsageError
 from bhgen_cli.io.gene_names import GENE, report_dates
 from bhgen_cli.io.ontology import read_ontology
 from bhgen_cli.io.tables import first_lines, read_lines, read_table
+from bhgen_cli.io.tables.encode import categories
 from bhgen_cli.io.tables.layout import split_line
 from bhgen_cli.io.tables.source import is_parquet, plain_name
 from bhgen_cli.ledger import Ledger
@@ -175,5 +176,6 @@ def _read_table(path: Path, ledger: Ledger) -> Iterator[_Entry]:
             f"{path} is not a pathway file: it must be GMT, GAF, or a table with the columns gene "
             f"and pathway. Its columns are: {table.listing()}."
         )
-    pairs = zip(table.text(gene).to_pylist(), table.labels(pathway).to_pylist(), strict=True)
-    return (_Entry(gene, pathway) for gene, pathway in pairs if gene and pathway)
+    names, codes = categories(table.labels(pathway))
+    pairs = zip(table.text(gene).to_pylist(), codes.tolist(), strict=True)
+    return (_Entry(gene, names[code]) for gene, code in pairs if gene and code >= 0)

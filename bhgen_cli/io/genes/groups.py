@@ -31,7 +31,7 @@ def _is_tagged(cells: list[str]) -> bool:
 
 
 def _is_set(cells: list[str]) -> bool:
-    """Name, chromosome, position, variants. A range has a second position after the first."""
+    """Name, chromosome, position, variants. A range starts with its chromosome instead."""
     if len(cells) < 4 or not (_CHROMOSOME.fullmatch(cells[1]) and cells[2].isdecimal()):
         return False
     return not _CHROMOSOME.fullmatch(cells[0])
@@ -43,14 +43,9 @@ def _is_list(cells: list[str]) -> bool:
 
 def is_group_file(lines: list[str]) -> bool:
     rows = [cells for _, cells in _rows(lines[:50])]
-    if not rows:
-        return False
-    if all(map(_is_set, rows)):
-        return not all(
-            len(cells) < 7 and cells[3].isdecimal() and int(cells[3]) > int(cells[2]) + 99
-            for cells in rows
-        )
-    return _is_tagged(rows[0]) or all(map(_is_list, rows))
+    return bool(rows) and (
+        _is_tagged(rows[0]) or all(map(_is_set, rows)) or all(map(_is_list, rows))
+    )
 
 
 def read_groups(path: Path, ledger: Ledger) -> tuple[Text, Variants]:

@@ -16,6 +16,7 @@ from bhgen_cli.variants import Variants
 STRAND_WITNESSES = 10
 STRAND_DISSENT = 0.001
 BYTES_PER_CANDIDATE = 150
+BLOCK_TARGETS = 1 << 17
 
 
 class Alleles(IntEnum):
@@ -45,9 +46,9 @@ class Pairs:
     def take(self, keep: Array) -> "Pairs":
         return Pairs(*(getattr(self, field.name)[keep] for field in fields(self)))
 
-    def plus(self, other: "Pairs") -> "Pairs":
-        names = [field.name for field in fields(self)]
-        return Pairs(*(np.concatenate([getattr(self, n), getattr(other, n)]) for n in names))
+    @staticmethod
+    def concat(parts: Sequence["Pairs"]) -> "Pairs":
+        return Pairs(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Pairs)))
 
     @property
     def flipped(self) -> Bools:
@@ -145,27 +146,31 @@ class VariantIndex:
         )
 
     def _pairs(self, keys: Keys) -> Pairs:
-        pairs = self._best(keys, *self._ids.find(keys.id))
+        pairs = self._search(keys, np.arange(len(keys.id)), self._ids, keys.id)
         left = keys.place != UNKNOWN
         left[pairs.target] = False
         # On another build, equal places are coincidences.
         if left.any() and not (pairs.other_build and len(pairs.target) >= STRAND_WITNESSES):
-            rest = np.flatnonzero(left)
-            owner, row = self._places.find(keys.place[rest])
-            pairs = pairs.plus(self._best(keys, rest[owner], row))
+            by_place = self._search(keys, np.flatnonzero(left), self._places, keys.place)
+            pairs = Pairs.concat([pairs, by_place])
         pairs = self._without_mirrored_indels(keys, pairs)
         order = pairs.target * len(self.variants) + pairs.row
         return pairs if (np.diff(order) > 0).all() else pairs.take(np.argsort(order, kind="stable"))
 
-    def _best(self, keys: Keys, target: Ints, row: Ints) -> Pairs:
+    def _search(self, keys: Keys, targets: Ints, rows: _Sorted, wanted: Hashes) -> Pairs:
+        blocks = np.array_split(targets, 1 + len(targets) // BLOCK_TARGETS)
+        return Pairs.concat([self._best(keys, b, *rows.find(wanted[b])) for b in blocks])
+
+    def _best(self, keys: Keys, block: Ints, owner: Ints, row: Ints) -> Pairs:
+        target = block[owner]
         ours, theirs = self._keys.take(row), keys.take(target)
         alleles = _compare(ours, theirs)
         by_id = (ours.id == theirs.id) & (ours.id != UNKNOWN)
         moved = (ours.place != theirs.place) & (ours.place != UNKNOWN) & (theirs.place != UNKNOWN)
         score = np.where(alleles == Alleles.DIFFERENT, -1, alleles + len(Alleles) * ~moved)
-        best = np.zeros(len(keys.id), score.dtype)
-        np.maximum.at(best, target, score)
-        return Pairs(target, row, alleles, by_id, moved).take(score == best[target])
+        best = np.zeros(len(block), score.dtype)
+        np.maximum.at(best, owner, score)
+        return Pairs(target, row, alleles, by_id, moved).take(score == best[owner])
 
     def _without_mirrored_indels(self, keys: Keys, pairs: Pairs) -> Pairs:
         """A>AT is not AT>A with its alleles swapped when the targets hold both."""

@@ -23,6 +23,7 @@ PLACE_IN_ID = (
 )
 NO_ALLELE = ["", ".", "0", "N", "NA"]
 UNSPELLED_INDEL = ["I", "D", "R", "-"]
+HASH_BLOCK = 1 << 15  # small enough for the cache
 _WORD_MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 
 
@@ -36,9 +37,11 @@ def mix(values: Hashes) -> Hashes:
 def hash_text(values: Text) -> Hashes:
     """64 bits for each string, eight bytes at a step; UNKNOWN for null or empty."""
     values = values.fill_null("")
-    hashes = np.zeros(len(values), np.uint64)
     if not len(values):
-        return hashes
+        return np.zeros(0, np.uint64)
+    if len(values) > HASH_BLOCK:
+        starts = range(0, len(values), HASH_BLOCK)
+        return np.concatenate([hash_text(values[i : i + HASH_BLOCK]) for i in starts])
     _, offset_buffer, data = values.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32, len(values) + 1, 4 * values.offset)
     padded = (data[offsets[0] : offsets[-1]].to_pybytes() if data else b"") + bytes(8)

@@ -94,6 +94,15 @@ def find_dialect(table: Table, overrides: dict[str, str]) -> Dialect:
     given = {role: table.require(column) for role, column in overrides.items()}
     found = {role: table.find(role, *names) for role, names in ALIASES.items()}
     found |= _exceptions(table, found)
+    # Naming the usual other allele as the effect allele swaps the two.
+    alleles = ("effect_allele", "other_allele")
+    if any(
+        role in given and given[role] == found[other] for role, other in (alleles, alleles[::-1])
+    ):
+        found["effect_allele"], found["other_allele"] = (
+            found["other_allele"],
+            found["effect_allele"],
+        )
     # Naming one form of a quantity rules out the file's other forms of it.
     for forms in ("beta", "odds_ratio"), STATISTICS:
         if given.keys() & set(forms):
@@ -124,6 +133,9 @@ def _exceptions(table: Table, found: dict[str, str | None]) -> dict[str, str | N
         roles["n"] = table.find("Weight")
     if table.find("post_mean"):  # in bhgen's tables the interval is the posterior's
         roles["ci_lower"] = roles["ci_upper"] = None
+    of_alt = name_key(found["effect_allele_frequency"] or "") in ("altfreq", "afalt")
+    if of_alt and name_key(found["effect_allele"] or "") != "alt":
+        roles["effect_allele_frequency"], roles["maf"] = None, found["effect_allele_frequency"]
     ids, rsids = found["variant_id"], table.find("rsid", "rsids")
     if ids and rsids and found["base_pair_location"]:
         # An id that repeats the position says nothing new, and other files know the rs number.

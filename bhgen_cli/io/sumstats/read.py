@@ -18,6 +18,7 @@ from bhgen_cli.io.tables.cells import as_mask, matches
 from bhgen_cli.io.tables.read import ShortRow
 from bhgen_cli.io.vcf_sites import is_vcf
 from bhgen_cli.ledger import Ledger
+from bhgen_cli.models.special import z_from_neg_log10_p
 from bhgen_cli.text import take
 
 # Published files do hold the odd damaged line. More than this, and the layout itself is in doubt.
@@ -44,6 +45,7 @@ def read_sumstats(path: Path, columns: tuple[str, ...], ledger: Ledger) -> SumSt
     stats = SumStats.concat([_usable(derive(batch, dialect), ledger) for batch in tested])
     if not len(stats):
         raise _no_results(path)
+    _bound_zero_p_values(path, stats, ledger)
     _report_copies(path, stats, ledger)
     _check_consistency(path, stats, ledger)
     return stats
@@ -94,6 +96,20 @@ def _usable(stats: SumStats, ledger: Ledger) -> SumStats:
     ledger.drop("variant", ["."] * int((~named).sum()), "has neither an id nor a position")
     ledger.drop("variant", take(stats.variants.id, named & ~tested), "has no usable test statistic")
     return stats.take(named & tested)
+
+
+def _bound_zero_p_values(path: Path, stats: SumStats, ledger: Ledger) -> None:
+    """A p-value of 0 has underflowed or been rounded: all we know is that it beats the others."""
+    zero = np.isinf(stats.abs_z)
+    if zero.any():
+        bound = stats.neg_log10_p[~zero].max(initial=0)
+        stats.neg_log10_p[zero] = bound + 1
+        stats.abs_z[zero] = z_from_neg_log10_p(stats.neg_log10_p[zero])
+        stats.z[zero] = np.sign(stats.z[zero]) * stats.abs_z[zero]
+        ledger.warn(
+            f"{path}: {zero.sum():,} p-value(s) are 0, with no z or standard error beside them. "
+            "They are read as a tenth of the file's smallest other p-value."
+        )
 
 
 def _report_copies(path: Path, stats: SumStats, ledger: Ledger) -> None:

@@ -55,11 +55,13 @@ _NUMBERS = [field.name for field in fields(SumStats)][1:-1]
 
 
 def derive(table: Table, dialect: Dialect) -> SumStats:
-    """Rows without a usable statistic get NaN in `abs_z`."""
+    """Rows without a usable statistic get NaN in `abs_z`, and those with only p = 0 infinity."""
     column = _Columns(table, dialect.columns)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         beta, standard_error = _effect(column)
         stated_z, stated_p = column.finite("z"), _neg_log10_p(column)
+        p_is_zero = np.isinf(stated_p)
+        stated_p[p_is_zero] = np.nan
         # A p-value outranks beta / se, which files round coarsely and saddlepoint tests correct.
         abs_z = _fill(np.abs(stated_z), z_from_neg_log10_p, stated_p)
         if column.is_t_statistic:
@@ -68,15 +70,17 @@ def derive(table: Table, dialect: Dialect) -> SumStats:
             abs_z, np.sqrt(column.within("chisq", 0, np.inf)), np.abs(beta) / standard_error
         )
         abs_z[~(abs_z < LARGEST_Z)] = np.nan
+        abs_z[np.isnan(abs_z) & p_is_zero] = np.inf
         direction = np.sign(_first(np.where(beta == 0, np.nan, beta), stated_z))
         z = np.where(abs_z == 0, 0, direction * abs_z)
         standard_error = _first(standard_error, _positive(np.abs(beta) / abs_z))
+        beta = _first(beta, np.sign(z) * _positive(abs_z * standard_error))
     frequency = column.within("effect_allele_frequency", 0, 1)
     either = _first(frequency, column.within("maf", 0, 1))
     n_cases = column.within("n_cases", 0, np.inf)
     return SumStats(
         variants=_variants(table, dialect),
-        beta=_first(beta, z * standard_error),
+        beta=beta,
         standard_error=standard_error,
         z=z,
         abs_z=abs_z,
@@ -128,7 +132,7 @@ def _first(values: Floats, *fallbacks: Floats) -> Floats:
 
 def _fill(values: Floats, convert: Callable[[Floats], Floats], source: Floats) -> Floats:
     """Like `_first`, for a fallback that is costly to compute."""
-    gaps = np.isnan(values) & ~np.isnan(source)
+    gaps = np.isnan(values) & np.isfinite(source)
     values = values.copy()
     values[gaps] = convert(source[gaps])
     return values
@@ -168,10 +172,8 @@ def _neg_log10_p(column: _Columns) -> Floats:
 
 
 def _neg_log10_of_text(cell: str) -> float:
-    """NaN for a p-value of 0, which has only underflowed."""
     digits, _, exponent = cell.lower().partition("e")
-    value = -float(np.log10(float(digits))) - float(exponent or 0)
-    return value if np.isfinite(value) else np.nan
+    return -float(np.log10(abs(float(digits)))) - float(exponent or 0)
 
 
 def _variants(table: Table, dialect: Dialect) -> Variants:

@@ -20,7 +20,8 @@ MISSING_NUMBER = MISSING + _in_any_case("-", "?", "null", "None", "-nan", "missi
 
 NUMBER = r"[-+−]?(\d[\d.,'’ \x{a0}\x{202f}]*|[.,]\d+)([eEdD][-+−]?\d+)?|[-+]?(?i:inf|infinity)"
 PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?(?i:inf|infinity)"
-DECIMAL_COMMA = re.compile(r"[-+]?(\d+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+|\d+,\d+[eE][-+]?\d+)")
+# A number whose mark cannot be a thousands separator.
+_DECIMAL = re.compile(r"[-+]?(?![1-9]\d{0,2}[.,]\d{3}$)\d+([.,])\d+(?:[eE][-+]?\d+)?")
 _VALUE = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|NA|nan|NaN|\.")
 _SEPARATORS = re.compile(r"[\s_.#-]")
 
@@ -32,6 +33,11 @@ def name_key(name: str) -> str:
 
 def is_value(cell: str) -> bool:
     return _VALUE.fullmatch(cell) is not None
+
+
+def has_decimal_commas(cells: list[str]) -> bool:
+    marks = [found[1] for found in map(_DECIMAL.fullmatch, cells) if found]
+    return marks.count(",") > marks.count(".")
 
 
 def matches(cells: Text, pattern: str) -> Bools:

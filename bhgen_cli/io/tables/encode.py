@@ -1,5 +1,6 @@
 """Turns columns into the numeric matrix of a regression."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 from bhgen_cli.arrays import Floats, Ints, Text
 from bhgen_cli.errors import DataError
 from bhgen_cli.io.tables.table import Table
-from bhgen_cli.text import index_in
+from bhgen_cli.text import index_in, text
 
 MAX_LEVELS = 1000
 TRUTH = {"true": 1.0, "false": 0.0}
@@ -33,9 +34,25 @@ def encode_columns(table: Table, names: Sequence[str]) -> tuple[list[str], Float
 
 
 def categories(labels: Text) -> tuple[list[str], Ints]:
-    """The levels in alphabetical order, and each row's level, or -1 for null."""
-    levels = pc.unique(labels).drop_null().sort()
-    return levels.to_pylist(), index_in(labels, levels)
+    """The levels in alphabetical order, and each row's level, or -1 for null.
+
+    Male and male are one level, which is spelled as most rows spell it.
+    """
+    counted = pc.value_counts(labels.drop_null())
+    spellings, counts = (column.to_pylist() for column in counted.flatten())
+    usual: dict[str, str] = {}
+    for _, spelling in sorted(zip((-count for count in counts), spellings, strict=True)):
+        usual.setdefault(_level_key(spelling), spelling)
+    levels = sorted(usual.values())
+    code = {_level_key(level): i for i, level in enumerate(levels)}
+    codes = np.array([*(code[_level_key(spelling)] for spelling in spellings), -1])
+    return levels, codes[index_in(labels, text(spellings))]
+
+
+def _level_key(spelling: str) -> str:
+    plain = unicodedata.normalize("NFKC", spelling)
+    is_genotype = len(plain) == 2 and plain[0].lower() == plain[1].lower()  # Aa is not AA
+    return plain if is_genotype else plain.casefold()
 
 
 def indicators(name: str, levels: list[str], codes: Ints) -> dict[str, Floats]:
@@ -45,5 +62,5 @@ def indicators(name: str, levels: list[str], codes: Ints) -> dict[str, Floats]:
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
     reference = int(np.argmax(counts))
     # A lone level is kept, so that the caller sees a constant column and can say so.
-    shown = [i for i in np.flatnonzero(counts) if i != reference] or [reference]
+    shown = [i for i in np.flatnonzero(counts).tolist() if i != reference] or [reference]
     return {f"{name}={levels[i]}": np.where(codes < 0, np.nan, codes == i) for i in shown}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bhgen_cli.errors import DataError
-from bhgen_cli.io.tables.cells import DECIMAL_COMMA, is_value, name_key
+from bhgen_cli.io.tables.cells import has_decimal_commas, is_value, name_key
 
 # In order of preference. A space stands for any run of spaces and tabs.
 DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
@@ -83,9 +83,11 @@ def find_layout(path: Path, lines: list[str], expect: Iterable[str], header: boo
     split = {delimiter: _split(sample, delimiter) for delimiter in DELIMITERS}
     if not any(line.width for line in split["\t"]):
         raise DataError(f"{path} is empty. Check the step that wrote it.")
-    readings = [_read(split[d], d, expected, narrowest=2) for d in DELIMITERS]
-    readings = [r for r in readings if r] or [_read(split["\t"], "\t", expected, narrowest=1)]
-    best = max((r for r in readings if r), key=_merit, default=None)
+    readings = {d: _read(split[d], d, expected, narrowest=2) for d in DELIMITERS}
+    if _spaces_are_inside_cells(readings["\t"]):
+        del readings[" "]
+    best = max(filter(None, readings.values()), key=_merit, default=None)
+    best = best or _read(split["\t"], "\t", expected, narrowest=1)
     if best is None:
         raise DataError(f"{path} has only comments. Check the step that wrote it.")
     if header is None:
@@ -96,14 +98,13 @@ def find_layout(path: Path, lines: list[str], expect: Iterable[str], header: boo
             f"({' '.join(best.top.cells)[:60]}). Add a first line that names the columns."
         )
     rows = best.below if header else [best.top, *best.below]
-    has_commas = any(DECIMAL_COMMA.fullmatch(c) for line in rows for c in line.cells[:200])
     return Layout(
         delimiter=best.delimiter,
         names=_header_names(path, best, lines) if header else _numbered_names(rows),
         header=best.top.cells if header else [],
         skip=best.top.number if header else best.top.number - 1,
         n_titles=best.n_titles,
-        decimal_comma=has_commas,
+        decimal_comma=has_decimal_commas([cell for line in rows for cell in line.cells[:200]]),
     )
 
 
@@ -179,6 +180,14 @@ def _top_line(candidates: list[_Line], named: list[_Line], rows: list[_Line]) ->
     return max((line for line in plain if line.number < end), key=lambda x: x.width in widths)
 
 
+def _spaces_are_inside_cells(by_tabs: _Reading | None) -> bool:
+    """Files pasted together mix tabs and spaces, but then in the same pattern on every line."""
+    if by_tabs is None or by_tabs.fit < 1 or by_tabs.n_titles:
+        return False
+    lines = [by_tabs.top, *by_tabs.below]
+    return len({tuple(len(c.split()) for c in line.cells[: line.width]) for line in lines}) > 1
+
+
 def _merit(reading: _Reading) -> tuple[bool, bool, bool, float]:
     """Ties go to the earlier delimiter."""
     return reading.fit > 0.5, reading.recognised, reading.fit == 1, round(reading.fit, 1)
@@ -207,10 +216,11 @@ def _header_names(path: Path, reading: _Reading, lines: list[str]) -> list[str |
     cells, rows = reading.top.cells[: reading.top.width], reading.below
     numbered = all(line.cells[0].isdigit() for line in rows)
     if rows and len(reading.top.cells) + 1 == _usual_width(rows):
-        # R writes row names without a name for their column.
+        # R leaves its column of row names unnamed. In CSV, a decimal comma is the likelier cause.
         quoted = lines[rows[0].number - 1].startswith('"')
         distinct = len({line.cells[0] for line in rows}) == len(rows)
-        if distinct and (quoted or numbered or not reading.recognised):
+        unquoted = reading.delimiter != "," and (numbered or not reading.recognised)
+        if distinct and (quoted or unquoted):
             cells = ["", *cells]
     repeated = [name for name, count in Counter(cells).items() if name and count > 1]
     if repeated:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -152,7 +153,8 @@ def _parse_by_line(
     width = _n_fields(layout)
     header = layout.header[: filled_width(layout.header)]
     rows, kept = [], []
-    for number, line in zip(numbers.tolist(), lines_of(chunk), strict=True):
+    lines = _with_cells_rejoined(lines_of(chunk), layout.delimiter, width)
+    for number, line in zip(numbers.tolist(), lines, strict=True):
         cells = split_line(line, layout.delimiter)
         filled = filled_width(cells)
         if not filled or [cells[0].lstrip("#"), *cells[1:filled]] == header:
@@ -172,6 +174,18 @@ def _parse_by_line(
             short_rows.append(ShortRow(number, cells, error))
     fields = [text([row[i] for row in rows]) for i in range(width)]
     return fields + [None] * (len(layout.names) - width), np.array(kept, dtype=np.int64)
+
+
+def _with_cells_rejoined(lines: list[str], delimiter: str, width: int) -> list[str]:
+    """A quoted cell may hold line breaks. Between two full rows, though, quotes are strays."""
+    odd = [i for i, line in enumerate(lines) if line.count('"') % 2]
+    for first, last in pairwise(odd):
+        pieces = lines[first : last + 1]
+        if sum(len(split_line(piece, delimiter)) >= width for piece in pieces) < 2:
+            whole = " ".join(pieces)
+            if lines[first] and len(split_line(whole, delimiter)) == width:
+                lines[first : last + 1] = [whole] + [""] * (last - first)
+    return lines
 
 
 def _parquet_batches(path: Path) -> Iterator[Table]:

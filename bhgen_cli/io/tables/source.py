@@ -1,6 +1,7 @@
 """Turns a file into text, whatever its compression, encoding and line ends."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -16,8 +17,10 @@ from bhgen_cli.ledger import Ledger
 
 CHUNK_CHARACTERS = 1 << 22
 SAMPLE_BYTES = 1 << 16
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+# Tables of numbers are not prose, so the first that decodes wins, however messy it looks.
+ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 ARROW_CODECS = {b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bz2"}
+DAMAGE: tuple[Any, ...] = (OSError, EOFError, isal_zlib.error, pa.ArrowException)
 ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -31,15 +34,26 @@ def open_bytes(path: Path) -> Iterator[Any]:
             if magic in ARCHIVES:
                 raise DataError(f"{path} is a workbook or a zip archive. Save it as TSV or CSV.")
             if magic.startswith(b"\x1f\x8b"):
-                yield igzip.open(raw)
+                _check_bgzf_end(path)
+                yield igzip.open(raw)  # type: ignore[no-untyped-call]
             elif magic in ARROW_CODECS:
                 yield pa.CompressedInputStream(raw, ARROW_CODECS[magic])
             else:
                 yield raw
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (OSError, EOFError, isal_zlib.error, pa.ArrowException) as error:
+    except DAMAGE as error:
         raise DataError(f"{path} is truncated or corrupt ({error}). Copy it again.") from error
+
+
+def _check_bgzf_end(path: Path) -> None:
+    """BGZF that was cut between two blocks is still valid gzip."""
+    from bhgen_cli.io import bgzf  # that package imports this one
+
+    if path.is_file():
+        with path.open("rb") as file:
+            if bgzf.block_size(file.read(bgzf.HEADER_SIZE)):
+                bgzf.check_end_mark(path)
 
 
 @cache
@@ -82,10 +96,10 @@ def _encoding(path: Path) -> str:
         # The sample must not end inside a character.
         ends = range(SAMPLE_BYTES - 4, 0, -4)
         sample = sample[: next((end for end in ends if sample[end] < 0x80), None)]
-    match = from_bytes(sample, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
-    if match is None:
-        raise _not_text(path)
-    return match.encoding
+    found = from_bytes(
+        sample, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    return min((match.encoding for match in found), key=ENCODINGS.index, default="utf_8")
 
 
 def _not_text(path: Path) -> DataError:

@@ -98,7 +98,7 @@ def _members(entries: list[_Entry], genes: list[str], listed: list[str]) -> dict
     rows = {name: exact.get(name, []) + loose.get(_loose(name), []) for name in names}
     members: dict[str, set[int]] = {}
     for entry in entries:
-        found = rows[entry.gene] or rows.get(entry.other_name, [])
+        found = rows.get(entry.gene) or rows.get(entry.other_name, [])
         members.setdefault(entry.pathway, set()).update(found)
     return {name: found for name, found in members.items() if found}
 

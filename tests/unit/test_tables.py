@@ -146,6 +146,10 @@ def test_spaces_split_cells_only_if_every_line_agrees(read):
     assert read("FID IID\ty\nF1 S1\t2\n").names == ["FID", "IID", "y"]
 
 
+def test_merlin_s_second_p_value_is_not_a_duplicate(read):
+    assert read("CHR LOD PVALUE ExLOD PVALUE\n1 2 0.1 3 0.2\n").numbers("PVALUE") == [0.1]
+
+
 def test_a_header_is_optional_on_request(read):
     assert read("track name=x\nchr1\t5\t9\n", header=None).names == ["1", "2", "3"]
     assert read("a\tb\nchr1\t5\n", header=None).names == ["a", "b"]

@@ -222,6 +222,8 @@ def _header_names(path: Path, reading: _Reading, lines: list[str]) -> list[str |
         unquoted = reading.delimiter != "," and (numbered or not reading.recognised)
         if distinct and (quoted or unquoted):
             cells = ["", *cells]
+    if cells[-2:] == ["ExLOD", "PVALUE"]:  # MERLIN calls both its models' p-values PVALUE
+        cells[-1] = "ExPVALUE"
     repeated = [name for name, count in Counter(cells).items() if name and count > 1]
     if repeated:
         raise DataError(

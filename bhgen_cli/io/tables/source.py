@@ -13,6 +13,7 @@ from charset_normalizer import from_bytes
 from isal import igzip, isal_zlib
 
 from bhgen_cli.errors import DataError
+from bhgen_cli.io import bgzf
 from bhgen_cli.ledger import Ledger
 
 CHUNK_CHARACTERS = 1 << 22
@@ -48,8 +49,6 @@ def open_bytes(path: Path) -> Iterator[Any]:
 
 def _check_bgzf_end(path: Path) -> None:
     """BGZF that was cut between two blocks is still valid gzip."""
-    from bhgen_cli.io import bgzf  # that package imports this one
-
     if path.is_file():
         with path.open("rb") as file:
             if bgzf.block_size(file.read(bgzf.HEADER_SIZE)):

@@ -1,0 +1,274 @@
+"""bhgen ibri"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bhgen_cli.arrays import Columns, Floats
+from bhgen_cli.cli.run import Run
+from bhgen_cli.cli.shards import ShardOptions, gather, learn_or_load
+from bhgen_cli.errors import DataError, UsageError
+from bhgen_cli.io import ibri_plan, ibri_tables
+from bhgen_cli.io.annotations import AnnotationOptions
+from bhgen_cli.io.genes import GeneOptions
+from bhgen_cli.io.genotypes import GenotypeOptions
+from bhgen_cli.io.ibri_inputs import Inputs, Sources, read_inputs
+from bhgen_cli.io.pathways import PathwayOptions
+from bhgen_cli.io.study import Study, load_study
+from bhgen_cli.io.traits import TraitOptions
+from bhgen_cli.mcmc.chains import ChainOptions
+from bhgen_cli.models.evidence import LOG10_POSITIVE, BayesFactors, Parameter, inflation
+from bhgen_cli.models.ibri.joint import fit_jointly
+from bhgen_cli.models.ibri.learn import learn
+from bhgen_cli.models.ibri.prior import IbriOptions
+from bhgen_cli.models.ibri.scan import Scan, scan_genes
+from bhgen_cli.models.ibri.trait import Trait
+from bhgen_cli.models.sets import GeneResults, SetEvidence
+from bhgen_cli.models.special import neg_log10_p_from_z
+from bhgen_cli.options import option
+from bhgen_cli.resources import require_memory
+from bhgen_cli.text import take
+
+MOST_JOINT_ROWS = 50_000
+_ENOUGH_FOR_INFLATION = 200
+_FDR = 0.05
+
+
+@dataclass(frozen=True)
+class RareGenotypeOptions(GenotypeOptions):
+    """Genotypes"""
+
+    max_maf: float = option(0.05, "Highest minor allele frequency.", above=0, at_most=0.5)
+
+
+def command(
+    run: Run,
+    genotypes: RareGenotypeOptions,
+    traits: TraitOptions,
+    genes: GeneOptions,
+    pathways: PathwayOptions,
+    annotations: AnnotationOptions,
+    options: IbriOptions,
+    chains: ChainOptions,
+    sharding: ShardOptions,
+) -> None:
+    """Finds the genes that hold rare risk variants, and which variants they are.
+
+    Each gene has one effect, shared by the variants in its risk index. Bayes factors for the
+    study, pathways, annotations, genes and variants average over which variants those are.
+
+    Example: bhgen ibri --config sim.toml
+    """
+    if not options.scan and sharding != ShardOptions():
+        raise UsageError(
+            "--shard, --fit-only and --hyper need --scan: a joint fit cannot be split."
+        )
+    if pathways.pathways and not genes.genes:
+        raise UsageError("--pathways groups genes. Give the genes with --genes.")
+    with run.stage("read"):
+        study = load_study(genotypes, traits, run, shard=sharding.part)
+    sources = Sources(genotypes, genes, pathways, annotations)
+    analysis = _Analysis(run, study, sources, options, chains, sharding)
+    if sharding.part:
+        analysis.scan_shard()
+    elif options.scan:
+        analysis.scan_all()
+    else:
+        analysis.fit_jointly()
+
+
+@dataclass
+class _Analysis:
+    run: Run
+    study: Study
+    sources: Sources
+    options: IbriOptions
+    chains: ChainOptions
+    sharding: ShardOptions
+
+    def __post_init__(self) -> None:
+        self.trait = self._trait(on_x=False)
+        if self.trait.n_separated:
+            self.run.warn(
+                f"The covariates predict the status of {self.trait.n_separated:,} people exactly. "
+                "They tell nothing about genes, and the effects that they leave open are NA."
+            )
+
+    def _trait(self, on_x: bool) -> Trait:
+        design = self.study.design_on_x if on_x else self.study.design
+        return Trait.of(design, self.study.trait, self.study.binary, self.options.maximised)
+
+    def _read(self) -> Inputs:
+        with self.run.stage("read"):
+            inputs = read_inputs(self.sources, self.study, self.trait, self.run.threads, self.run)
+        self.run.info(f"{_size(inputs)}.")
+        return inputs
+
+    def fit_jointly(self) -> None:
+        run, inputs = self.run, self._read()
+        data, rows = inputs.data, len(inputs.data.column)
+        if rows > MOST_JOINT_ROWS:
+            raise DataError(
+                f"{_size(inputs)} are more than the {MOST_JOINT_ROWS:,} that a joint fit takes. "
+                "Use --scan with --genes, or a --region."
+            )
+        size = self.chains.chains * (4000 * rows + 40_000 * len(data.genes) + 2e7)
+        require_memory(int(size), f"A joint fit of {_size(inputs)}", "Use --scan.")
+        run.stop_if_dry(f"Would fit {_size(inputs)} jointly.")
+        if inputs.genes_on_x().any():
+            data = replace(data, trait=self._trait(on_x=True))
+        with run.stage("fit"):
+            fit = fit_jointly(data, self.options, run.sampling(self.chains))
+        run.record_chains(fit.samples)
+        run.write_table("models", ibri_tables.model_table(inputs, fit.models, fit.model_probs))
+        tables = {
+            "variants": ibri_tables.variant_rows(inputs, fit.findings),
+            "genes": ibri_tables.gene_rows(inputs, fit.findings),
+            "sets": ibri_tables.set_rows(np.arange(len(fit.sets.log_prior_null)), fit.sets),
+        }
+        parameters = {p.name: p for p in [*data.trait.null_parameters(), *fit.samples.parameters()]}
+        self._gather(inputs, tables, [astuple(p) for p in parameters.values()])
+
+    def _scan(self, inputs: Inputs) -> Scan:
+        on_x = inputs.genes_on_x()
+        trait_on_x = self._trait(on_x=True) if on_x.any() else self.trait
+        return Scan(inputs.data, self.options, self.run.sampling(self.chains), on_x, trait_on_x)
+
+    def _settings(self) -> dict[str, Any]:
+        """What a plan holds for."""
+        annotations = self.sources.annotations
+        return {
+            "model": [self.options.prior, self.options.direction, self.options.likelihood],
+            "annotations": [len(annotations.annot), *annotations.annot_name],
+        }
+
+    def _plan(self, learn_plan: Any) -> ibri_plan.Plan:
+        plan = learn_or_load(self.run, self.sharding, lambda: self._settings() | learn_plan())
+        if any(plan.get(name) != value for name, value in self._settings().items()):
+            raise DataError(ibri_plan.MISMATCH)
+        return plan
+
+    def scan_all(self) -> None:
+        inputs = self._read()
+        self.run.stop_if_dry(f"Would scan {_size(inputs)}.")
+        scan = self._scan(inputs)
+        plan = self._plan(lambda: ibri_plan.make_plan(inputs, learn(scan)))
+        self._finish_scan(inputs, scan, plan, *ibri_plan.learned_from(plan, inputs.data))
+
+    def scan_shard(self) -> None:
+        plan = self._plan(dict)
+        with self.run.stage("read"):
+            shard = ibri_plan.Shard(plan, self.sources, self.run)
+            inputs, alpha, activity = shard.read(self.study, self.trait, self.run.threads)
+        self.run.stop_if_dry(f"Would scan {_size(inputs)}.")
+        self._finish_scan(inputs, self._scan(inputs), plan, alpha, activity)
+
+    def _finish_scan(
+        self, inputs: Inputs, scan: Scan, plan: ibri_plan.Plan, alpha: Floats, activity: Floats
+    ) -> None:
+        with self.run.stage("fit"):
+            fit = scan_genes(scan, alpha, activity)
+        self.run.count("genes fitted by MCMC", int(fit.by_chain.sum()))
+        self.run.mark_unconverged(int(np.sum(~fit.converged)), "genes")
+        tables = {
+            "variants": ibri_tables.variant_rows(inputs, fit.findings),
+            "genes": ibri_tables.gene_rows(inputs, fit.findings),
+            "sets": ibri_tables.scanned_set_rows(inputs, fit),
+        }
+        covariates = [astuple(parameter) for parameter in self.trait.null_parameters()]
+        self._gather(inputs, tables, covariates + plan["parameters"])
+
+    def _gather(self, inputs: Inputs, tables: Mapping[str, Columns], parameters: list[Any]) -> None:
+        self.run.count("genes", len(inputs.data.genes))
+        self.run.count("variants", len(inputs.data.column))
+        context = {"sets": ibri_tables.set_labels(inputs), "parameters": parameters}
+        gather(self.run, self.sharding, finish, tables, context)
+
+
+def _size(inputs: Inputs) -> str:
+    return (
+        f"{_count(len(inputs.data.column), 'variant')} in {_count(len(inputs.data.genes), 'gene')}"
+    )
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
+def finish(run: Run, tables: Mapping[str, Columns], context: Mapping[str, Any]) -> None:
+    variants, rows = dict(tables["variants"]), tables["genes"]
+    _check_inflation(run, variants.pop("z"))
+    evidence = SetEvidence(rows["log_prior_null"], rows["log_post_null"])
+    rest = ("log10_bf_mcse", "post_mean", "post_sd", "post_n_included", "top_variant")
+    genes = GeneResults(
+        rows["gene"], rows["n_variants"], evidence, *(rows[k] for k in rest)
+    ).columns()
+    run.write_table("variants", variants)
+    run.write_table("genes", genes)
+    sets = _set_bayes_factors(tables["sets"], context["sets"])
+    listed = ~(variants["log10_bf_within_gene"] < LOG10_POSITIVE)
+    numbers = (variants[name][listed] for name in ("log10_bf", "prior_prob", "post_prob"))
+    single = BayesFactors("variant", take(variants["variant_id"], listed), *numbers)
+    run.write_bayes_factors([*sets, evidence.bayes_factors("gene", rows["gene"]), single])
+    run.write_parameters(
+        [Parameter(name, *np.array(values, float)) for name, *values in context["parameters"]]
+    )
+    _conclude(run, genes)
+
+
+def _set_bayes_factors(parts: Columns, labels: list[list[str]]) -> list[BayesFactors]:
+    before, after = (
+        np.bincount(parts["set"], parts[name], len(labels)).astype(np.float64)
+        for name in ("log_prior_null", "log_post_null")
+    )
+    levels = []
+    for level in ("global", "pathway", "annotation"):
+        chosen = np.flatnonzero([label[0] == level for label in labels] & (before < 0))
+        evidence = SetEvidence(before, after).take(chosen)
+        levels.append(evidence.bayes_factors(level, [labels[k][1] for k in chosen]))
+    return levels
+
+
+def _check_inflation(run: Run, z: Floats) -> None:
+    z = z[~np.isnan(z)]
+    if len(z) < _ENOUGH_FOR_INFLATION:
+        return
+    factor = run.diagnostics["inflation"] = inflation(neg_log10_p_from_z(z))
+    run.info(f"The score tests of {len(z):,} variants have an inflation factor of {factor:.2f}.")
+    # Among n null variants, the factor's standard deviation is 2.33 / √n.
+    if factor > max(1.1, 1 + 7 / math.sqrt(len(z))):
+        run.warn(
+            f"The score tests are inflated ({factor:.2f}). Unless much of that is real signal, "
+            "relatives or ancestry also inflate the Bayes factors: remove relatives, and give "
+            "principal components with --covar."
+        )
+
+
+def _conclude(run: Run, genes: Columns) -> None:
+    order = np.argsort(-genes["log10_bf"], kind="stable")
+    found = int(np.sum(genes["fdr"] <= _FDR))
+    summary = (
+        f"{found:,} of {_count(len(order), 'gene')} associated at a false discovery rate of 5%."
+    )
+    if len(order):
+        name, strongest = genes["gene"][order[0]], genes["log10_bf"][order[0]]
+        summary += (
+            f" The strongest evidence is for {name}, with log10 Bayes factor {strongest:.2f}."
+        )
+    shown = (
+        "gene",
+        "n_variants",
+        "log10_bf",
+        "post_prob",
+        "post_mean",
+        "post_n_included",
+        "top_variant",
+    )
+    top = {
+        k: genes[k][order] if isinstance(genes[k], np.ndarray) else take(genes[k], order)
+        for k in shown
+    }
+    run.conclude(summary, top)

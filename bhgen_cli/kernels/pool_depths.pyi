@@ -1,0 +1,3 @@
+from bhgen_cli.arrays import Array, Ints
+
+def read_depths(data: bytes, requests: Ints, n_samples: int) -> tuple[Array, int]: ...

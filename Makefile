@@ -1,9 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
 KERNELS := $(wildcard kernels/*)
 
-.PHONY: setup demo test lint validate bench bench-quick clean
+.PHONY: setup demo test lint validate bench bench-quick bench-large
+.PHONY: test-bounds test-oldest test-install test-slurm clean
 
 setup: $(VENV)/.built
 
@@ -33,6 +35,30 @@ bench: setup
 
 bench-quick: setup
 	$(BIN)/python -m benchmarks --quick $(ONLY)
+
+bench-large: setup
+	$(BIN)/python -m benchmarks --large $(ONLY)
+
+# These two test a copy of the sources, so that this checkout's kernels stay as they are.
+COPY = rm -rf build/$@ && mkdir -p build/$@/bhgen && ln -s $(abspath ../shared) build/$@/shared && \
+	git ls-files | tar -cT - | tar -xC build/$@/bhgen
+
+test-bounds:
+	$(COPY)
+	BHGEN_BOUNDSCHECK=1 $(MAKE) -C build/$@/bhgen test
+
+test-oldest:
+	$(COPY)
+	sed -i '/^dependencies/,/^]/s/>=/==/' build/$@/bhgen/pyproject.toml
+	$(MAKE) -C build/$@/bhgen test
+
+test-install: setup
+	$(BIN)/python -m pip install --quiet build
+	$(BIN)/python -m pytest -q tests/system/test_install.py
+
+test-slurm: setup
+	$(BIN)/python -m pip install --quiet 'snakemake-executor-plugin-slurm>=2.8'
+	scripts/with-slurm $(BIN)/python -m pytest -q tests/system/test_slurm.py
 
 clean:
 	rm -rf $(VENV) build demo *.egg-info bhgen_cli/kernels/*.so

@@ -157,10 +157,12 @@ class GenotypeBlock:
         values = np.tile([0.0, 1.0, 2.0, 0.0], (len(self), 1))
         values[:, 3] = {"mean": mean, "nan": np.nan, "zero": 0}[missing]
         values = (values - center * mean[:, None]).astype(dtype)
-        if self.has_dosages:
-            return np.where(np.isnan(self.calls), values[:, 3:], self.calls + values[:, :1])
         out = np.empty((len(self), self.n_samples), dtype)
-        kernel.unpack(self.calls, values, out)
+        if self.has_dosages:
+            np.add(self.calls, values[:, :1], out=out)
+            np.copyto(out, values[:, 3:], where=np.isnan(self.calls))
+        else:
+            kernel.unpack(self.calls, values, out)
         return out
 
     def carriers(self) -> Carriers:

@@ -1,5 +1,6 @@
 """Columns of text. They are pyarrow arrays, which join millions of ids quickly."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -38,3 +39,17 @@ def join(separator: str, *parts: Any) -> Text:
     """Row by row, the parts as text with `separator` between them."""
     columns = [pa.array(part) if isinstance(part, np.ndarray) else part for part in parts]
     return pc.binary_join_element_wise(*(c.cast(pa.string()) for c in columns), separator)
+
+
+def printable(value: str) -> str:
+    """Text from a user's file must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in value)
+
+
+def format_cell(value: Any) -> str:
+    """For people to read, on a terminal or a page."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "NA"
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.3g}"
+    return printable(str(value))

@@ -20,7 +20,7 @@ from bhgen_cli.errors import UsageError
 from bhgen_cli.io.config import read_config
 from bhgen_cli.options import Option
 
-_METAVARS = {Path: "FILE", int: "N", float: "X"}
+_METAVARS = {Path: "FILE", int: "N", float: "X", bool: " "}
 
 
 @dataclass(frozen=True)
@@ -103,17 +103,18 @@ def _keyword(name: str, annotation: object, default: object) -> inspect.Paramete
 
 
 def _flags(group: type) -> list[_Flag]:
+    """The group's own flags come before those that it inherits."""
     hints, flags = typing.get_type_hints(group), []
-    for field in fields(group):
+    owners = {name: base for base in group.__mro__ for name in vars(base)}
+    for field in sorted(fields(group), key=lambda field: group.__mro__.index(owners[field.name])):
         if "option" not in field.metadata:
             continue
         kind = hints[field.name]
         if typing.get_origin(kind) in (types.UnionType, typing.Union):
             (kind,) = (member for member in typing.get_args(kind) if member is not type(None))
         is_tuple = typing.get_origin(kind) is tuple
-        owner = next(base for base in reversed(group.__mro__) if hasattr(base, field.name))
         item_type = typing.get_args(kind)[0] if is_tuple else kind
-        panel = (owner.__doc__ or "").splitlines()[0].rstrip(".")
+        panel = (owners[field.name].__doc__ or "").splitlines()[0].rstrip(".")
         flags.append(
             _Flag(field.name, item_type, is_tuple, field.default, field.metadata["option"], panel)
         )
@@ -170,7 +171,6 @@ def _bind(module: types.ModuleType, words: tuple[str, ...]) -> Callable[..., int
     parameters.append(_keyword("config", Annotated[Path | None, config], None))
     invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    invoke.__doc__ = module.command.__doc__
     return invoke
 
 
@@ -179,5 +179,7 @@ def load_command(words: tuple[str, ...]) -> Any:
     module = importlib.import_module(f"bhgen_cli.cli.{'.'.join(words).replace('-', '_')}")
     function = module.command if words[0] in ("merge", "report") else _bind(module, words)
     app = typer.Typer(add_completion=False, rich_markup_mode="rich")
-    app.command(words[-1])(function)
+    paragraphs = (inspect.getdoc(module.command) or "").split("\n\n")
+    unwrapped = "\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs)
+    app.command(words[-1], help=unwrapped)(function)
     return typer.main.get_command(app)

@@ -24,6 +24,7 @@ from bhgen_cli.models.evidence import BayesFactors, Parameter
 from bhgen_cli.options import option
 from bhgen_cli.parallel import DEFAULT_SEED
 from bhgen_cli.resources import available_threads
+from bhgen_cli.text import printable
 
 UNCONVERGED_STATUS = 3
 _TOP_ROWS = 10
@@ -265,7 +266,7 @@ class Run(Ledger):
     def _say_goodbye(self, written: list[Path]) -> None:
         if self.options.quiet:
             return
-        parts = [terminal.printable(self._finding["summary"])]
+        parts = [printable(self._finding["summary"])]
         if any(self._finding["top"].values()):
             parts.append(terminal.format_table(self._finding["top"]))
         if written:

@@ -1,6 +1,5 @@
 """What a person watching sees: progress on stderr, and the closing table on stdout."""
 
-import math
 import sys
 import threading
 import time
@@ -8,24 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from bhgen_cli.text import format_cell, printable
+
 _SECONDS_BETWEEN_LOG_LINES = 30
-
-
-def printable(value: str) -> str:
-    """Text from a user's file must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in value)
 
 
 def log(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
-
-
-def format_cell(value: Any) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "NA"
-    if isinstance(value, float):
-        return f"{value:.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.3g}"
-    return printable(str(value))
 
 
 def format_table(columns: dict[str, list[Any]]) -> str:

@@ -64,10 +64,10 @@ class Shard:
         """This shard's items, of `size`. The shards' slices tile the whole, in order."""
         low, high = self.span
         start, stop = (
-            math.floor(size * min(max((Fraction(edge, self.count) - low) / (high - low), 0), 1))
+            math.floor(size * (Fraction(edge, self.count) - low) / (high - low))
             for edge in (self.index - 1, self.index)
         )
-        return slice(start, stop)
+        return slice(min(max(start, 0), size), min(max(stop, 0), size))
 
     def among(self, sizes: list[int]) -> list["Shard"]:
         """This shard as each of several files sees it, when they are read one after another."""

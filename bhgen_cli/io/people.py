@@ -49,9 +49,9 @@ class PeopleTable:
         matched = np.count_nonzero(rows >= 0)
         if matched <= _ALMOST_NOTHING * min(len(samples), len(people)):
             raise DataError(
-                f"{path}: only {matched:,} ids in column {key} match the genotypes. It has ids such "
-                f"as '{ids[0]}' and they have '{samples.ids[0]}'. Use one style of id, in a column "
-                "named IID."
+                f"{path}: only {matched:,} ids in column {key} match the genotypes. It has ids "
+                f"such as '{ids[0]}' and they have '{samples.ids[0]}'. Use one style of id, in a "
+                "column named IID."
             )
         ledger.info(f"{path}: {matched:,} of its {len(table):,} rows match a genotyped sample.")
         if list_others:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -79,3 +80,26 @@ def identity(options: Mapping[str, Any], inputs: Iterable[str]) -> dict[str, Any
         "options": {k: placeless(v) for k, v in options.items() if k not in _INCIDENTAL},
         "inputs": [[Path(name).name, content_digest(Path(name))] for name in inputs],
     }
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    """A finished run, found by its prefix or its run.json."""
+
+    prefix: Path
+    record: dict[str, Any]
+
+    @staticmethod
+    def read(named: Path) -> "RunFiles":
+        prefix = Path(str(named).removesuffix(".run.json"))
+        keys = ["command", "options", "inputs", "outputs"]
+        return RunFiles(prefix, read_record(Path(f"{prefix}.run.json"), keys))
+
+    def path(self, suffix: str) -> Path:
+        return Path(f"{self.prefix}.{suffix}")
+
+    def check_whole(self) -> None:
+        for suffix, size in self.record["outputs"].items():
+            path = self.path(suffix)
+            if not suffix.endswith(".html") and not (path.exists() and path.stat().st_size == size):
+                raise DataError(f"{path} is missing, truncated or changed. Run that shard again.")

@@ -1,15 +1,7 @@
-from bhgen_cli.arrays import Array, Bytes, Floats, Ints
+from bhgen_cli.arrays import Array, Bytes, Ints
 
 class RecordError(Exception): ...
 
 def whole_records(data: bytes | memoryview, binary: bool) -> int: ...
 def scan(data: bytes | memoryview, binary: bool) -> Array: ...
 def gather(data: bytes | memoryview, start: Ints, end: Ints) -> tuple[Array, Bytes]: ...
-def decode(
-    data: bytes | memoryview,
-    sites: Array,
-    keys: tuple[int, int] | None,
-    n_in_file: int,
-    samples: Ints,
-    dosages: bool,
-) -> tuple[Array, Floats, int]: ...

@@ -22,7 +22,8 @@ def _floats(values: ArrayLike) -> Floats:
 
 def neg_log10_p_from_z(z: ArrayLike) -> Floats:
     """Of the two-sided test."""
-    return np.abs(log_normal_cdf(-np.abs(_floats(z))) + LN2) / LN10
+    log_p: Floats = log_normal_cdf(-np.abs(_floats(z))) + LN2
+    return np.abs(log_p) / LN10
 
 
 def z_from_neg_log10_p(neg_log10_p: ArrayLike) -> Floats:
@@ -37,7 +38,8 @@ def expit(x: ArrayLike) -> Floats:
 
 def logit(p: ArrayLike) -> Floats:
     with np.errstate(divide="ignore"):
-        return np.log(_floats(p)) - np.log1p(-_floats(p))
+        log_odds: Floats = np.log(_floats(p)) - np.log1p(-_floats(p))
+    return log_odds
 
 
 def log_sum_exp(values: ArrayLike, axis: int | tuple[int, ...] | None = None) -> Floats:

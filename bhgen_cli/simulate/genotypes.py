@@ -34,7 +34,7 @@ def draw_genotypes(
             latent = keep * latent + renew * rng.standard_normal((2, n), np.float32)
         else:
             latent = rng.random((2, n), np.float32)
-        np.add(*(latent < threshold).view(np.int8), out=row)
+        np.add.reduce(latent < threshold, axis=0, dtype=np.int8, out=row)
     if missing:
         counts.ravel()[rng.integers(counts.size, size=rng.binomial(counts.size, missing))] = -1
     return counts

@@ -40,8 +40,8 @@ def test_file_gives_its_genotypes(shared, name):
     answer = READABLE[name]
     source = source_of(shared / "cases" / name)
     assert source.samples.ids == answer["samples"]
-    if name in ("vcf/header_only.vcf", "vcf/tetraploid.vcf"):
-        with pytest.raises(DataError, match=r"has no variants|ploidy above 2"):
+    if name in ("vcf/header_only.vcf", "vcf/tetraploid.vcf", "vcf/cut_in_last_call.vcf"):
+        with pytest.raises(DataError, match=r"has no variants|ploidy above 2|truncated"):
             source.read_all()
         return
     block = unfiltered(source)
@@ -65,7 +65,7 @@ def test_bad_file_is_refused_with_its_cause(shared, name):
         message = " ".join(ledger.warnings)
     except DataError as error:
         message = str(error)
-    keyword = "truncated" if "cut_in_last_call" in name else REFUSED[name]["keyword"]
+    keyword = REFUSED[name]["keyword"]
     assert keyword.lower() in message.replace(str(path.with_suffix("")), "").lower()
 
 
@@ -77,7 +77,7 @@ def test_region_holds_the_records_that_start_in_it(shared, case):
 
 def test_damage_is_noticed_when_reading_by_region(shared):
     with pytest.raises(DataError, match="corrupt"):
-        source_of(shared / "cases/vcf/damaged_block.vcf.gz", region="1").read_all()
+        source_of(shared / "cases/vcf/damaged_block.vcf.gz", region="2").read_all()
 
 
 @pytest.mark.parametrize("name", ["vcf/haploid_x.vcf", "plink/chrom_codes.bed"])

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from bhgen_cli.arrays import Bools, Floats
 from bhgen_cli.errors import DataError, UsageError
@@ -17,8 +16,8 @@ from bhgen_cli.options import option
 from bhgen_cli.text import index_in, take, text
 from bhgen_cli.variants import Variants
 
-# They stand for no allele of their own: one deleted upstream, or any that was not seen.
-_PLACEHOLDERS = ("*", "<*>", "<NON_REF>")
+# They stand for no allele of their own: none, one deleted upstream, or any that was not seen.
+_PLACEHOLDERS = (".", "*", "<*>", "<NON_REF>")
 _ROUNDING = 1e-12
 _REMOVED = "variants removed by "
 
@@ -48,7 +47,7 @@ class _IdList:
 
 
 class VariantFilter:
-    """Each `keep` method returns a mask and records what it refuses, in `ledger` if one is given."""
+    """Each `keep` method returns a mask, and records what it refuses."""
 
     def __init__(self, options: VariantOptions, ledger: Ledger) -> None:
         if options.min_maf > options.max_maf:
@@ -73,8 +72,8 @@ class VariantFilter:
             sieve.drop(variants.on("Y", "MT"), "on Y or MT, which only --region selects")
         if passed is not None and not self.options.keep_filtered:
             sieve.drop(~passed, "FILTER is not PASS; see --keep-filtered")
-        placeholder = index_in(variants.alt.cast(pa.string()), text(_PLACEHOLDERS)) >= 0
-        sieve.drop(placeholder, "ALT is a placeholder (*, <*> or <NON_REF>)")
+        placeholder = index_in(variants.alt, text(_PLACEHOLDERS)) >= 0
+        sieve.drop(placeholder, "ALT is no allele (., *, <*> or <NON_REF>)")
         return sieve.kept
 
     def keep_frequency(self, variants: Variants, frequency: Floats) -> Bools:
@@ -87,7 +86,7 @@ class VariantFilter:
         sieve = _Sieve(block.variants, ledger)
         missing = 1 - block.n_called / block.n_samples
         sieve.count(missing > self.options.max_missing + _ROUNDING, "--max-missing")
-        sieve.drop(block.n_called == 0, "every genotype is missing")
+        sieve.drop(block.n_called == 0, "every genotype (GT) is missing")
         self._by_frequency(sieve, block.frequency)
         sieve.drop(~block.varies(), "monomorphic in the analysed samples")
         return sieve.kept

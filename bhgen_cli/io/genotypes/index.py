@@ -14,14 +14,14 @@ from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
-from bhgen_cli.io.genotypes import bgzf
+from bhgen_cli.io import bgzf
 from bhgen_cli.io.parts import Region, Shard
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.variants import normal_chromosome
 
 _TABIX_HEADER = 28
-# With fewer places to cut than this for each shard, the shards would be uneven.
-_CUTS_A_SHARD = 8
+# With fewer indexed blocks than this for each shard, the shards would be uneven.
+_BLOCKS_A_SHARD = 8
 
 
 class Run(NamedTuple):
@@ -56,7 +56,7 @@ class Index:
         start, stop = span
         cuts = sorted({start, stop} | {run.start for run in self.runs if start < run.start < stop})
         low, high = shard.span
-        if len(cuts) < _CUTS_A_SHARD * shard.count * (high - low):
+        if len({cut >> 16 for cut in cuts}) < _BLOCKS_A_SHARD * shard.count * (high - low):
             return None
         part = shard.slice(stop - start)
         return cuts[bisect_left(cuts, start + part.start)], cuts[
@@ -64,11 +64,13 @@ class Index:
         ]
 
 
+def index_paths(path: Path) -> list[Path]:
+    return [beside for beside in (Path(f"{path}.csi"), Path(f"{path}.tbi")) if beside.is_file()]
+
+
 def find_index(path: Path, contigs: Sequence[str], ledger: Ledger) -> Index | None:
     """The index beside a BGZF file, if it was made from that very file."""
-    for index_path in (Path(f"{path}.csi"), Path(f"{path}.tbi")):
-        if not index_path.is_file():
-            continue
+    for index_path in index_paths(path):
         try:
             runs = _read_runs(BytesIO(gzip.decompress(index_path.read_bytes())), contigs)
         except (OSError, EOFError, zlib.error, struct.error, ValueError, IndexError):

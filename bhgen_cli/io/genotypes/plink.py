@@ -77,14 +77,14 @@ class BedReader(_PlinkReader):
         with bed.open("rb") as file:
             if file.read(len(_BED_MAGIC)) != _BED_MAGIC:
                 raise DataError(
-                    f"{bed} is not a variant-major PLINK .bed file. Make one with plink2 --make-bed."
+                    f"{bed} is not a variant-major .bed file. Make one with plink2 --make-bed."
                 )
         expected = len(_BED_MAGIC) + self._n_records * self._row_bytes
         if bed.stat().st_size != expected:
             raise DataError(
-                f"{bed} has the wrong size: {bed.stat().st_size:,} bytes, where {self._n_records:,} "
-                f"variants and {len(self.samples):,} samples take {expected:,}. It is truncated, or "
-                "the .bim or .fam has been edited."
+                f"{bed} has the wrong size: {bed.stat().st_size:,} bytes, where "
+                f"{self._n_records:,} variants and {len(self.samples):,} samples take "
+                f"{expected:,}. It is truncated, or the .bim or .fam has been edited."
             )
         if used_bits := 2 * (len(self.samples) % 4):
             padding = self._records(0, min(self._n_records, 1000))[:, -1] >> used_bits

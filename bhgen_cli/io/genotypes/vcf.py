@@ -14,7 +14,7 @@ from bhgen_cli.genotypes import Tally
 from bhgen_cli.io.genotypes.reader import Request, Sites
 from bhgen_cli.io.genotypes.samples import Samples
 from bhgen_cli.io.genotypes.vcf_file import VcfFile
-from bhgen_cli.kernels import vcf_records
+from bhgen_cli.kernels import vcf_calls, vcf_records
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.text import take, text
 from bhgen_cli.variants import Variants
@@ -47,7 +47,7 @@ class VcfReader:
 
         def decode(rows: Ints) -> tuple[Array, Tally]:
             with self._naming_faults(chunk):
-                calls, haploid, with_dosages = vcf_records.decode(
+                calls, haploid, with_dosages = vcf_calls.decode(
                     chunk,
                     sites[rows],
                     self._keys,

@@ -8,8 +8,8 @@ from pathlib import Path
 from isal import igzip, isal_zlib
 
 from bhgen_cli.errors import DataError
-from bhgen_cli.io.genotypes import bgzf
-from bhgen_cli.io.genotypes.index import find_index
+from bhgen_cli.io import bgzf
+from bhgen_cli.io.genotypes.index import find_index, index_paths
 from bhgen_cli.io.parts import Region, Shard
 from bhgen_cli.io.paths import require_file
 from bhgen_cli.kernels.vcf_records import whole_records
@@ -39,6 +39,9 @@ class VcfFile:
         self._gzipped = start.startswith(b"\x1f\x8b")
         if self._blocked:
             bgzf.check_end_mark(path)
+            # An index decides where shards are cut, so all of them must have had the same one.
+            for index in index_paths(path):
+                ledger.note_input(index)
         header, self._header_size, self.is_bcf = self._read_header()
         self.header_lines = [line.rstrip() for line in header.split("\n") if line.strip("\r\0")]
         self.samples = self._sample_names()
@@ -98,7 +101,7 @@ class VcfFile:
         for name, times in Counter(samples).most_common(1):
             if times > 1:
                 raise DataError(
-                    f"{self.path} has a duplicate sample, {name}. Rename one with bcftools reheader."
+                    f"{self.path} has a duplicate sample, {name}. Rename one (bcftools reheader)."
                 )
         return samples
 

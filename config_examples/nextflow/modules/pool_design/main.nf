@@ -1,0 +1,22 @@
+process BHGEN_POOL_DESIGN {
+    tag "${meta.id}"
+    label 'process_medium'
+
+    input:
+    tuple val(meta), path(toml), path(data)
+
+    output:
+    tuple val(meta), path("${prefix}.*"), emit: results
+    path "versions.yml", emit: versions
+
+    when:
+    task.ext.when == null || task.ext.when
+
+    script:
+    def args = task.ext.args ?: ''
+    prefix = task.ext.prefix ?: "${meta.id}"
+    """
+    bhgen pool-design --config ${toml} --threads ${task.cpus} --out "${prefix}" ${args}
+    echo "${task.process}: \$(bhgen --version)" > versions.yml
+    """
+}

@@ -1,0 +1,141 @@
+"""What every command shares, tried through `mixprior`."""
+
+import gzip
+import json
+import os
+import resource
+import subprocess
+import sys
+
+import pytest
+
+from bhgen_cli import __version__
+from bhgen_cli.cli.main import ANALYSES
+from bhgen_cli.resources import available_memory, available_threads
+from tests.helpers import PROGRAM, run_bhgen, table
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("shared") / "study"
+    run_bhgen("simulate", "mixprior", "--out", prefix)
+    return prefix.with_suffix(".toml")
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_help_lists_the_commands_without_importing_numpy():
+    code = "from bhgen_cli.cli.main import *; run_program(['--help']); print(sorted(sys.modules))"
+    shown = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert all(name in shown for name in ANALYSES)
+    assert "'numpy'" not in shown
+
+
+def test_version(bhgen):
+    assert bhgen("--version").stdout == f"bhgen {__version__}\n"
+
+
+@pytest.mark.parametrize(
+    "typed, offered", [("bhgen mix", "mixprior"), ("bhgen ibri --sc", "--scan")]
+)
+def test_shell_completion(bhgen, typed, offered):
+    shell = {"_BHGEN_COMPLETE": "complete_bash", "COMP_WORDS": typed}
+    shell["COMP_CWORD"] = str(typed.count(" "))
+    assert bhgen(env=os.environ | shell).stdout.split() == [offered]
+
+
+def test_the_command_line_wins_over_the_config_and_the_record_is_whole(bhgen, config, tmp_path):
+    result = bhgen("mixprior", "--config", config, "--out", "a/b/r", "--min-maf", 0.2, "--quiet")
+    assert result.stdout == ""
+    record = json.loads((tmp_path / "a/b/r.run.json").read_text())
+    assert record["schema_version"] == 1
+    assert record["options"]["min_maf"] == 0.2
+    assert record["counts"]["variants removed by --min-maf"] > 0
+    assert record["inputs"] and record["seconds"]["total"] > 0
+    assert names(tmp_path / "a/b") == sorted(f"r.{s}" for s in [*record["outputs"], "run.json"])
+    assert table(tmp_path / "a/b/r.variants.tsv").effect_allele_frequency.between(0.2, 0.8).all()
+
+
+def test_compressed_tables_replace_plain_ones_and_threads_change_nothing(bhgen, config, tmp_path):
+    bhgen("mixprior", "--config", config, "--out", "r", "--threads", 1)
+    plain = (tmp_path / "r.variants.tsv").read_bytes()
+    bhgen("mixprior", "--config", config, "--out", "r", "--threads", 3, "--compress")
+    assert gzip.decompress((tmp_path / "r.variants.tsv.gz").read_bytes()) == plain
+    assert not list(tmp_path.glob("*.tsv"))
+
+
+def test_a_dry_run_writes_nothing(bhgen, config, tmp_path):
+    assert "Would" in bhgen("mixprior", "--config", config, "--out", "new/r", "--dry-run").stdout
+    assert names(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    "arguments, status, message",
+    [
+        (["--bogus"], 2, "--bogus"),
+        (["--min-maf", "0.7"], 2, "--min-maf must be at least 0 and at most 0.5"),
+        (["--min-maf", "nan"], 2, "--min-maf must be"),
+        (["--region", "1:9-3"], 2, "--region"),
+        (["--shard", "5/4"], 2, "--shard"),
+        (["--pheno", "absent.tsv"], 1, "absent.tsv"),
+        (["--region", "99"], 1, "99"),
+    ],
+)
+def test_errors_are_one_line_and_leave_nothing(bhgen, config, tmp_path, arguments, status, message):
+    result = bhgen(
+        "mixprior", "--config", config, "--out", "r", "--quiet", *arguments, status=status
+    )
+    assert message in result.stderr
+    assert result.stderr.count("\n") == 1
+    assert names(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [("min-maff = 0.1", "Did you mean min-maf"), ("seed = 1.5", "--seed"), ("out = r", "TOML")],
+)
+def test_a_bad_config_is_bad_usage(bhgen, tmp_path, content, message):
+    (tmp_path / "c.toml").write_text(content)
+    assert message in bhgen("mixprior", "--config", "c.toml", status=2).stderr
+
+
+def test_a_config_as_windows_saves_it(bhgen, tmp_path):
+    (tmp_path / "c.toml").write_text('Seed = 7\r\nOUT = "sub/s"\r\n', encoding="utf-16")
+    bhgen("simulate", "pool-design", "--config", "c.toml")
+    assert json.loads((tmp_path / "sub/s.run.json").read_text())["options"]["seed"] == 7
+
+
+def test_a_result_never_overwrites_an_input(bhgen, config, tmp_path):
+    bhgen("mixprior", "--config", config, "--out", "r")
+    result = bhgen("mixprior", "--sumstats", "r.variants.tsv", "--out", "r", status=2)
+    assert "would overwrite" in result.stderr
+
+
+@pytest.mark.parametrize("compress", [[], ["--compress"]])
+def test_a_full_disk_spoils_no_earlier_result(bhgen, config, tmp_path, compress):
+    bhgen("mixprior", "--config", config, "--out", "r")
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    result = bhgen(
+        *("mixprior", "--config", config, "--out", "r", "--min-maf", 0.1, *compress),
+        status=1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
+    )
+    assert "Cannot write" in result.stderr
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_closed_pipe_is_no_failure(config, tmp_path):
+    command = [PROGRAM, "mixprior", "--config", config, "--out", tmp_path / "r"]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    process.stdout.close()
+    assert "Error" not in process.stderr.read()
+    process.wait()
+    assert (tmp_path / "r.run.json").exists()
+
+
+def test_a_jobs_allocation_limits_threads_and_memory(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "300")
+    assert (available_threads(), available_memory()) == (1, 300 * 2**20)

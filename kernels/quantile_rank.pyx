@@ -372,22 +372,23 @@ cdef class Likelihood:
 
 
 cdef class Hamiltonian:
-    """Split Hamiltonian Monte Carlo (Shahbaba et al. 2014) in u, where β = centre + root · u.
+    """Hamiltonian Monte Carlo in u, where β = centre + root · u.
 
-    The standard normal part of the posterior of u is followed exactly, as a rotation, and only
-    the remainder gives kicks. On a large study one gradient buys an almost independent draw.
-    A point is `[u, gradient of the remainder, remainder]`.
+    The log posterior is −|u|² / 2 plus a remainder, and a point is `[u, its gradient, remainder]`.
+    If the posterior is nearly normal, the normal part is followed exactly, as a rotation, and one
+    gradient buys an almost independent draw. If its tails `reach` further, leapfrog paths are
+    drawn up to that much longer.
     """
 
     cdef Likelihood likelihood
     cdef const double[::1] centre
     cdef const double[:, ::1] root
-    cdef double precision
+    cdef double precision, reach
     cdef double[::1] beta, gradient, momentum, proposal
 
-    def __init__(self, likelihood, centre, root, precision):
+    def __init__(self, likelihood, centre, root, precision, reach):
         self.likelihood, self.centre, self.root = likelihood, centre, root
-        self.precision = precision
+        self.precision, self.reach = precision, reach
         self.beta, self.gradient, self.momentum = np.empty((3, len(centre)))
         self.proposal = np.empty(2 * len(centre) + 1)
 
@@ -413,12 +414,20 @@ cdef class Hamiltonian:
                 point[d + b] += self.root[a, b] * self.gradient[a]
 
     cdef bint transition(self, double* point, double longest, bitgen_t* rng) noexcept nogil:
-        """Turns through about a right angle, in steps no longer than `longest`."""
+        """Moves for about a quarter of a period, in steps no longer than `longest`."""
         cdef Py_ssize_t a, _, d = self.centre.shape[0]
         cdef double* new = &self.proposal[0]
-        cdef double angle = M_PI * (0.4 + 0.3 * random_standard_uniform(rng))
-        cdef Py_ssize_t steps = <Py_ssize_t>ceil(angle / longest)
-        cdef double step = angle / steps, cosine = cos(step), sine = sin(step), u, v, gain = 0
+        cdef bint leapfrog = self.reach > 2
+        cdef double time = M_PI * (0.4 + 0.3 * random_standard_uniform(rng)), u, v, gain = 0
+        if leapfrog:
+            time *= max(1.0, 0.7 * self.reach * random_standard_uniform(rng))
+            longest *= 0.5 + random_standard_uniform(rng)
+        cdef Py_ssize_t steps = <Py_ssize_t>ceil(time / longest)
+        cdef double step = time / steps
+        # One step's linear map of (u, momentum) under the normal part alone.
+        cdef double keep = 1 - step * step / 2 if leapfrog else cos(step)
+        cdef double push = step if leapfrog else sin(step)
+        cdef double pull = (1 - keep * keep) / push
         memcpy(new, point, (2 * d + 1) * sizeof(double))
         for a in range(d):
             self.momentum[a] = random_standard_normal(rng)
@@ -426,7 +435,7 @@ cdef class Hamiltonian:
         for _ in range(steps):
             for a in range(d):
                 u, v = new[a], self.momentum[a] + 0.5 * step * new[d + a]
-                new[a], self.momentum[a] = cosine * u + sine * v, cosine * v - sine * u
+                new[a], self.momentum[a] = keep * u + push * v, keep * v - pull * u
             self.evaluate(new)
             for a in range(d):
                 self.momentum[a] += 0.5 * step * new[d + a]

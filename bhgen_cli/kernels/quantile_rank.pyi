@@ -13,7 +13,7 @@ class Likelihood:
 
 class Hamiltonian:
     def __init__(
-        self, likelihood: Likelihood, centre: Floats, root: Floats, precision: float
+        self, likelihood: Likelihood, centre: Floats, root: Floats, precision: float, reach: float
     ) -> None: ...
     def point_at(self, u: Floats) -> Floats: ...
     def run(

@@ -153,16 +153,16 @@ def test_engines_agree():
 def test_two_groups_matches_a_plain_fit():
     statistic, values = study(3000, annotations=1, causal_share=0.1)
     ranking = rank_by_two_groups(statistic, Predictors.of(annotations_of(values)))
-    edges = [1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 12]
+    edges, counts = [*np.arange(1, 4, 0.25), 4, 4.5, 5, 6, 8, 12], [0.02] * 4 + [0.1] * 13
     slab, null = reference.slab_moments(statistic, edges), 2 * norm.pdf(statistic)
     x, scale = values[:, 0] - values[:, 0].mean(), ranking.parameters[-1].mean
 
     def loss(point):
         prior, weights = expit(point[0] + point[1] * x), softmax(np.append(0, point[2:]))
-        log_prior = norm.logpdf(point[:2], [-4, 0], [4, scale]).sum() + np.log(weights).sum() / 2
+        log_prior = norm.logpdf(point[:2], [-4, 0], [4, scale]).sum() + np.log(weights) @ counts
         return -log_prior - np.log(prior * (slab[0] @ weights) + (1 - prior) * null).sum()
 
-    point = minimize(loss, np.append(-3.0, np.zeros(9))).x
+    point = minimize(loss, np.append(-3.0, np.zeros(17))).x
     density, first, second = slab @ softmax(np.append(0, point[2:]))
     assert ranking.parameters[1].mean == pytest.approx(point[1], abs=2e-3)
     np.testing.assert_allclose(ranking.log10_bf, np.log10(density / null), atol=2e-3)

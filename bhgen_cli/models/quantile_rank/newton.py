@@ -40,7 +40,7 @@ def maximise(log_posterior: Callable[[Floats], Derivatives], start: Floats) -> M
         step = axes @ (gradient @ axes / curvature)
         if gradient @ step < _CLOSE:
             log_evidence = value - 0.5 * float(np.log(curvature).sum())
-            return Mode(point + step, axes / np.sqrt(curvature), log_evidence)
+            return Mode(point + step, np.ascontiguousarray(axes / np.sqrt(curvature)), log_evidence)
         step = _within(radius, axes, gradient @ axes, curvature)
         trial = log_posterior(point + step)
         length = float(np.abs(step).max())

@@ -54,8 +54,9 @@ def sample_quantiles(
     mode = _mode(rows, taus, sampling.threads)
     names, transform = _reported(predictors, taus)
     likelihood = _likelihood(rows, taus)
+    reach = _reach(likelihood, mode)
     samples = run_chains(
-        lambda _, rng: _Chain(likelihood, mode, transform, rng),
+        lambda _, rng: _Chain(likelihood, mode, reach, transform, rng),
         names,
         sampling,
         Schedule(warmup=60, batch=_sweeps_in_a_batch(rows), cap=20_000),
@@ -66,6 +67,18 @@ def sample_quantiles(
     few = few - few.mean(axis=0) + draws.mean(axis=0)
     ranking = _variant_posteriors(statistic, predictors, taus, few, sampling.threads)
     return replace(ranking, parameters=samples.parameters(), samples=samples)
+
+
+def _reach(likelihood: Likelihood, mode: Mode) -> float:
+    """How many times more slowly than a normal the posterior falls, 4 sd out along any coefficient.
+
+    An annotation of few variants leaves its high quantiles a long exponential tail.
+    """
+    probe = Hamiltonian(likelihood, mode.point, mode.root, PRIOR_PRECISION, 1)
+    far = 4 * mode.root / np.linalg.norm(mode.root, axis=1, keepdims=True)
+    remainder = max(probe.point_at(u)[-1] for u in np.vstack([far, -far]))
+    fall = 8 - remainder + probe.point_at(np.zeros(len(far)))[-1]
+    return 8 / max(float(fall), 0.2)
 
 
 def _sweeps_in_a_batch(rows: Rows) -> int:
@@ -128,13 +141,17 @@ class _Chain:
     """Starts more widely spread than the posterior, and tunes its step while warming."""
 
     def __init__(
-        self, likelihood: Likelihood, mode: Mode, transform: Floats, rng: np.random.Generator
+        self,
+        likelihood: Likelihood,
+        mode: Mode,
+        reach: float,
+        transform: Floats,
+        rng: np.random.Generator,
     ) -> None:
         self.rng = rng
         self._origin, self._axes = transform @ mode.point, transform @ mode.root
-        root = np.ascontiguousarray(mode.root)
-        self._sampler = Hamiltonian(likelihood, mode.point, root, PRIOR_PRECISION)
-        point = self._sampler.point_at(1.5 * rng.standard_normal(len(root)))
+        self._sampler = Hamiltonian(likelihood, mode.point, mode.root, PRIOR_PRECISION, reach)
+        point = self._sampler.point_at(1.5 * rng.standard_normal(len(mode.root)))
         self.state = {"point": point, "step": np.array([0.7]), "tunings": np.zeros(1)}
 
     def advance(self, sweeps: int, warming: bool) -> Batch:

@@ -4,8 +4,8 @@
     V_j = 0, or with probability expit(x_j·γ) a draw from the slab
     slab: symmetric, and uniform on each of G pieces of |V| ≥ 1, with weights w = softmax(0, θ)
 
-The priors are N(−4, 4²) for the log odds of an average variant, N(0, s²) for each effect, and half
-a pseudo-observation in each piece. The scale s is the likeliest of a few, so useless annotations
+The priors are N(−4, 4²) for the log odds of an average variant, N(0, s²) for each effect, and a
+fraction of an observation in each piece. The scale s is the likeliest of a few, so useless annotations
 are shrunk away. The score is the posterior log odds, at the mode of θ and averaged over a normal
 approximation to the posterior of γ.
 """
@@ -28,8 +28,7 @@ from bhgen_cli.models.quantile_rank.rows import (
 )
 from bhgen_cli.models.special import LN10, expit, log_normal_cdf, log_sum_exp
 
-_FIRST_EDGES = (1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0)
-_PSEUDO_COUNT = 0.5
+_FIRST_EDGES = (*np.arange(1, 4, 0.25), 4.0, 4.5, 5.0, 6.0, 8.0)
 _INTERCEPT_MEAN, _INTERCEPT_SD = -4.0, 4.0
 # Prior scales of the effects, with their own prior probabilities.
 _EFFECT_SCALES = {2.0: 0.5, 1.0: 0.45, 0.5: 0.04, 0.25: 0.01}
@@ -47,6 +46,10 @@ class _Slab:
         while edges[-1] < largest + 4:
             edges.append(1.5 * edges[-1])
         return _Slab(np.array(edges))
+
+    def pseudo_counts(self) -> Floats:
+        """Least where a signal is hard to tell from a null: weight there understates the FDR."""
+        return np.where(self.edges[1:] <= 2, 0.02, 0.1)
 
     def _truncated(self, statistic: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """`[T, sign, piece]`: the mean ±T, the piece's ends about it, and the log mass between."""
@@ -88,6 +91,7 @@ class _Posterior:
 
     def __init__(self, rows: Rows, slab: _Slab, threads: int) -> None:
         self.rows, self.threads, self.p = rows, threads, len(rows.design)
+        self.pseudo_counts = slab.pseudo_counts()
         levels, self.level = distinct(np.rint(rows.statistic * _GRID).astype(np.int64))
         statistic = levels / _GRID
         self.log_ratios = LN10 * log10_against_null(
@@ -105,9 +109,9 @@ class _Posterior:
         value, gradient, information = self._likelihood(point[:p], log_weights)
         sd = np.append(_INTERCEPT_SD, np.full(p - 1, scale))
         standard = (point[:p] - _INTERCEPT_MEAN * (np.arange(p) == 0)) / sd
-        weights, total = np.exp(log_weights[1:]), _PSEUDO_COUNT * len(log_weights)
-        value += _PSEUDO_COUNT * log_weights.sum() - 0.5 * standard @ standard - np.log(sd).sum()
-        gradient += np.append(-standard / sd, _PSEUDO_COUNT - total * weights)
+        weights, total = np.exp(log_weights[1:]), self.pseudo_counts.sum()
+        value += self.pseudo_counts @ log_weights - 0.5 * standard @ standard - np.log(sd).sum()
+        gradient += np.append(-standard / sd, self.pseudo_counts[1:] - total * weights)
         information[:p, :p] += np.diag(sd**-2)
         information[p:, p:] += total * (np.diag(weights) - np.outer(weights, weights))
         return value, gradient, information

@@ -1,0 +1,92 @@
+"""quantile-rank beside quantreg, MCMCpack and PLINK."""
+
+from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, rscript
+from tests.helpers import table
+
+# The peers get the data in memory, and only their fits are timed.
+LOAD = """
+stats <- read.delim("{prefix}.sumstats.tsv", colClasses = c(rep("NULL", 7), NA, NA, "NULL"))
+y <- abs(stats$beta / stats$standard_error)
+x <- as.matrix(read.delim("{prefix}.annot.tsv", colClasses = c("NULL", rep("numeric", 5))))
+seconds <- function(work) sum(system.time(work)[1:2])
+"""
+QUANTREG = """
+x <- cbind(1, x)
+taus <- c(0.7, 0.8, 0.9, 0.92, 0.95, 0.98)
+cat(seconds(for (tau in taus) suppressWarnings(rq.fit(x, y, tau, method = "pfn"))))
+"""
+MCMCPACK = """
+time <- seconds(draws <- MCMCquantreg(y ~ x, tau = 0.9, burnin = 100, mcmc = {sweeps}))
+cat(min(effectiveSize(draws)) / time)
+"""
+
+
+def simulate(work, variants, *options):
+    prefix = work / "study"
+    arguments = ["--variants", variants, "--seed", fresh_seed(), *options, "--out", prefix]
+    bhgen("simulate", "quantile-rank", *arguments)
+    return prefix
+
+
+def analyse(prefix, *options):
+    return bhgen("quantile-rank", "--config", f"{prefix}.toml", *options)
+
+
+def from_r(code, prefix, package):
+    timing = rscript(LOAD.format(prefix=prefix) + code, [package])
+    return timing and float(timing.stdout.split()[-1])
+
+
+def compared(work, ours, peer, ratio, target):
+    return Row(work, ours, peer, ratio, f"{target}×", ratio and ratio >= target)
+
+
+def _genome(work, variants, continuous):
+    prefix = simulate(work, variants, "--continuous", continuous)
+    name = f"{variants:,} variants, 5 {'continuous' if continuous else '0/1'} annotations"
+    ours, peer = analyse(prefix), from_r(QUANTREG, prefix, "quantreg")
+    label = "quantreg pfn, six fits in memory"
+    yield compared(f"{name}: the fit", ours, label, peer and peer / ours.stages["fit"], 2)
+    yield compared(f"{name}: file to file", ours, label, peer and peer / ours.cpu, 1)
+    yield Row(f"{name}: two-groups", analyse(prefix, "--model", "two-groups"))
+
+
+def _sampler(work, continuous, sweeps):
+    prefix = simulate(work, 44_010, "--continuous", continuous)
+    ours = analyse(prefix, "--engine", "mcmc")
+    rate = table(f"{prefix}.result.parameters.tsv").ess.min() / ours.cpu
+    peer = from_r(MCMCPACK.format(sweeps=sweeps), prefix, "MCMCpack")
+    kind = "continuous" if continuous else "0/1"
+    name = f"mcmc, 44,010 regions, 5 {kind} annotations: {rate:,.0f} effective samples a second"
+    return compared(name, ours, "MCMCquantreg, one quantile", peer and rate / peer, 10)
+
+
+def _clumping(work, variants, form):
+    prefix = simulate(work, variants, "--samples", 500, "--format", form)
+    ours, name = analyse(prefix), f"Clumping {variants:,} variants in 500 people, {form}"
+    if form != "bed" or not have("plink1.9"):
+        return Row(name, ours)
+    stats = table(f"{prefix}.sumstats.tsv")
+    stats = stats.assign(SNP=stats.variant_id, P=10**-stats.neg_log_10_p_value)
+    stats[["SNP", "P"]].to_csv(work / "p.tsv", sep="\t", index=False)
+    settings = "--clump p.tsv --clump-p1 1 --clump-p2 1 --clump-r2 0.2 --threads 1 --memory 1000"
+    peer = measure(["plink1.9", "--bfile", prefix, *settings.split()], cwd=work)
+    return compared(name, ours, "plink1.9 --clump", peer.cpu / ours.cpu, 2)
+
+
+def rows(work, quick):
+    small = analyse(simulate(work, 20_000))
+    yield Row("20,000 variants, 5 annotations", small, target="1 s", met=small.cpu < 1)
+    for continuous in [0] if quick else [0, 5]:
+        yield from _genome(work, 1_000_000, continuous)
+        yield _sampler(work, continuous, 500 if quick else 1500)
+    for form in ["bed"] if quick else ["bed", "pgen", "vcf.gz", "bcf"]:
+        yield _clumping(work, 10_000 if quick else 50_000, form)
+
+
+def large_rows(work):
+    options = ["--annotations", 20, "--continuous", 5, "--sensitivity", 0.4]
+    tenth, whole = (analyse(simulate(work, n, *options)) for n in (1_000_000, 10_000_000))
+    yield Row("1,000,000 variants, 20 annotations", tenth)
+    met = whole.peak_mb < 6000 and whole.cpu < 12 * tenth.cpu
+    yield Row("10,000,000 variants, 20 annotations", whole, target="6 GB, linear time", met=met)

@@ -1,12 +1,11 @@
 # A log-likelihood or log-prior of one effect, held as a few knots joined by quintic polynomials.
 
-from libc.math cimport fabs, fmax, fmin, pow
+from libc.math cimport fabs, powf
 
 
 cdef enum:
     MAX_KNOTS = 161
     COMPONENTS = 3
-    NULL_COMPONENT = 1
 
 
 cdef struct Knot:
@@ -29,7 +28,7 @@ cdef struct Prior:
 
 
 cdef inline void _parabola(double* piece, const Knot* end) noexcept nogil:
-    piece[0], piece[1], piece[2] = end.value, end.slope, -0.5 * fmax(end.bend, 0)
+    piece[0], piece[1], piece[2] = end.value, end.slope, -0.5 * max(end.bend, 0.0)
     piece[3] = piece[4] = piece[5] = 0
 
 
@@ -118,10 +117,10 @@ ctypedef Point (*Likelihood)(void* data, double beta) noexcept nogil
 
 cdef inline double _longest_step(const Point* point) noexcept nogil:
     """Keeps the quintic's error, step⁶ f⁽⁶⁾ / 46080, below 0.002."""
-    cdef double size = fmax(fabs(point.knot.bend), 0.25 * fabs(point.knot.slope) * point.rate)
+    cdef double size = max(fabs(point.knot.bend), 0.25 * fabs(point.knot.slope) * point.rate)
     cdef double squared = point.rate * point.rate
-    cdef double step = pow(92 / (size * squared * squared + 1e-300), 1.0 / 6)
-    return fmin(step, fmax(3 / point.rate, 0.5 * fabs(point.knot.at)))
+    cdef double step = powf(92 / (size * squared * squared + 1e-30), 1.0 / 6)
+    return min(step, max(3 / point.rate, 0.5 * fabs(point.knot.at)))
 
 
 cdef inline bint _mass_beyond(
@@ -136,7 +135,7 @@ cdef inline bint _mass_beyond(
         if prior.component[k].size == 0:
             continue
         here = knot_at(&prior.component[k], point.knot.at)
-        best[k] = fmax(best[k], value + here.value)
+        best[k] = max(best[k], value + here.value)
         if direction * (point.knot.slope + here.slope) > 0:
             more = True
         elif direction * here.slope > 0:
@@ -151,10 +150,9 @@ cdef inline int _march(
     double estimate, double* best
 ) noexcept nogil:
     """Fills points[direction], points[2 * direction]... and returns how many."""
-    cdef int count
     cdef double step
     cdef Point* last = points
-    for count in range(1, MAX_KNOTS // 2 + 1):
+    for _ in range(MAX_KNOTS // 2):
         step = _longest_step(last)
         while True:
             last[direction] = likelihood(data, last.knot.at + direction * step)
@@ -165,7 +163,7 @@ cdef inline int _march(
         if not _mass_beyond(prior, last, direction, best):
             if direction * (last.knot.at - estimate) > 0:
                 break
-    return count
+    return (last - points) * direction
 
 
 cdef inline void _add_volumes(const Point* points, int size, Knot* knots) noexcept nogil:

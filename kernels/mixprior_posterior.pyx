@@ -8,7 +8,6 @@ import numpy as np
 from libc.math cimport INFINITY, fabs, floor, fmax, fmin, sqrt
 from mixprior_curve cimport (
     COMPONENTS,
-    NULL_COMPONENT,
     Curve,
     Knot,
     Prior,
@@ -27,7 +26,15 @@ cdef enum:
     RUN = 8  # nodes laid at once
     SIDE = 4096  # most nodes on each side of the mode
 
-cdef double NEGLIGIBLE = 14
+cdef double NEGLIGIBLE = 13
+
+
+cdef struct Part:
+    # The posterior within one component.
+    double log_marginal
+    double mean
+    double sd
+    double negative  # P(β < 0)
 
 
 cdef struct Grid:
@@ -36,9 +43,6 @@ cdef struct Grid:
     int last
     double mode
     double spacing
-    double log_marginal
-    double mean
-    double variance
     double density[2 * SIDE]  # times the spacing; sums to 1
     double below[2 * SIDE]
 
@@ -49,7 +53,7 @@ cdef Knot _summit(const Curve* likelihood, const Curve* prior) noexcept nogil:
     cdef Knot here, other
     for _ in range(60):
         here = knot_at(likelihood, x)
-        here.bend = fmax(here.bend, 1e-12)
+        here.bend = max(here.bend, 1e-12)
         if prior != NULL:
             other = knot_at(prior, x)
             here.value += other.value
@@ -62,7 +66,7 @@ cdef Knot _summit(const Curve* likelihood, const Curve* prior) noexcept nogil:
             low = x
         else:
             high = x
-        x += fmin(fmax(step, -1 - 4 * fabs(x)), 1 + 4 * fabs(x))
+        x += min(max(step, -1 - 4 * fabs(x)), 1 + 4 * fabs(x))
         if not low < x < high:
             x = 0.5 * (low + high)
     return here
@@ -113,13 +117,13 @@ cdef inline int _lay_side(
 
 
 cdef hot _integrate(
-    Grid* grid, const Curve* likelihood, const Knot* peak, const Curve* prior
+    Grid* grid, const Curve* likelihood, const Knot* peak, const Curve* prior, Part* part
 ) noexcept nogil:
     cdef Knot mode = _summit(likelihood, prior)
     cdef double best = mode.value, total = 0, first = 0, second = 0, steps
     cdef int i
     # A logistic likelihood can turn within half a unit however flat it is at the mode.
-    grid.mode, grid.spacing = mode.at, fmin(0.5 / sqrt(mode.bend), 0.25)
+    grid.mode, grid.spacing = mode.at, min(0.6 / sqrt(mode.bend), 0.25)
     grid.last = _lay_side(grid, likelihood, peak, prior, 1, &best)
     grid.first = _lay_side(grid, likelihood, peak, prior, -1, &best)
     for i in range(grid.first, grid.last):
@@ -128,12 +132,14 @@ cdef hot _integrate(
         total += grid.density[i]
         first += grid.density[i] * steps
         second += grid.density[i] * steps * steps
-    grid.log_marginal = best + log(total * grid.spacing)
+    part.log_marginal = best + log(total * grid.spacing)
     total = 1 / total
     for i in range(grid.first, grid.last):
         grid.density[i] *= total
-    grid.mean = grid.mode + first * total * grid.spacing
-    grid.variance = (second - first * first * total) * total * grid.spacing * grid.spacing
+    part.mean = grid.mode + first * total * grid.spacing
+    part.sd = sqrt((second - first * first * total) * total) * grid.spacing
+    _accumulate(grid)
+    part.negative = _below(grid, 0, &total)
 
 
 cdef class _Quadrature:
@@ -141,32 +147,27 @@ cdef class _Quadrature:
     cdef Grid grids[COMPONENTS]
     cdef double share[COMPONENTS]
 
-    cdef void integrate(self, const double* knots, int size) noexcept nogil:
+    cdef void integrate(self, const Knot* knots, int size, Part* parts) noexcept nogil:
         cdef Curve likelihood
-        cdef Grid* grid
         cdef int k
-        join_knots(&likelihood, <const Knot*>knots, size)
+        join_knots(&likelihood, knots, size)
         cdef Knot peak = _summit(&likelihood, NULL)
         for k in range(COMPONENTS):
-            grid = &self.grids[k]
+            parts[k] = Part(0, 0, 0, 0)
             if self.prior.component[k].size:
-                _integrate(grid, &likelihood, &peak, &self.prior.component[k])
-            else:
-                grid.first = grid.last = SIDE
-                grid.log_marginal = grid.mean = grid.variance = 0
+                _integrate(&self.grids[k], &likelihood, &peak, &self.prior.component[k], parts + k)
 
-    cdef void weigh(self, const double* weights) noexcept nogil:
+    cdef void weigh(self, const Part* parts, const double* weights) noexcept nogil:
         cdef double best = -INFINITY, total = 0
         cdef int k
         for k in range(COMPONENTS):
             if weights[k] > 0:
-                best = fmax(best, self.grids[k].log_marginal)
+                best = max(best, parts[k].log_marginal)
         for k in range(COMPONENTS):
-            self.share[k] = weights[k] * exp(fmin(self.grids[k].log_marginal - best, 0))
+            self.share[k] = weights[k] * exp(min(parts[k].log_marginal - best, 0.0))
             total += self.share[k]
         for k in range(COMPONENTS):
             self.share[k] /= total
-            _accumulate(&self.grids[k])
 
     cdef double below(self, double x, double* density) noexcept nogil:
         """P(β < x) and the density at x, leaving out a point mass."""
@@ -195,34 +196,46 @@ cdef class _Quadrature:
                 x = 0.5 * (low + high)
         return x
 
-    cdef void summarise(self, double* out) noexcept nogil:
-        cdef double mean = 0, variance = 0, low = INFINITY, high = -INFINITY, level, density
-        cdef double atom = 0 if self.prior.component[NULL_COMPONENT].size else self.share[1]
-        cdef double negative = self.below(0, &density)
-        cdef const Grid* grid
+    cdef void summarise(
+        self, const Knot* knots, int size, const Part* parts, double* out
+    ) noexcept nogil:
+        cdef double mean = 0, variance = 0, negative = 0, positive = 0, away
         cdef int k
         for k in range(COMPONENTS):
-            out[k], out[10 + k] = self.share[k], self.grids[k].log_marginal
-            mean += self.share[k] * self.grids[k].mean
+            out[k], out[7 + k] = self.share[k], 0
+            mean += self.share[k] * parts[k].mean
+            if self.prior.component[k].size:
+                negative += self.share[k] * parts[k].negative
+                positive += self.share[k] * (1 - parts[k].negative)
+        for k in range(COMPONENTS):
+            away = parts[k].mean - mean
+            variance += self.share[k] * (parts[k].sd * parts[k].sd + away * away)
+        out[3], out[4], out[5], out[6] = negative, positive, mean, sqrt(variance)
+        # For most variants a point mass at 0 holds all three quantiles.
+        if negative > 0.025 or positive > 0.025:
+            self.quantiles(knots, size, negative, max(1 - negative - positive, 0.0), out + 7)
+
+    cdef void quantiles(
+        self, const Knot* knots, int size, double negative, double atom, double* out
+    ) noexcept nogil:
+        cdef Part parts[COMPONENTS]
+        cdef double low = INFINITY, high = -INFINITY, level
+        cdef const Grid* grid
+        cdef int k
+        self.integrate(knots, size, parts)
         for k in range(COMPONENTS):
             grid = &self.grids[k]
-            variance += self.share[k] * (grid.variance + (grid.mean - mean) * (grid.mean - mean))
-            if grid.last > grid.first and self.share[k] > 1e-6:
+            if self.prior.component[k].size and self.share[k] > 1e-6:
                 low, high = fmin(low, _node(grid, grid.first)), fmax(high, _node(grid, grid.last))
-        out[3] = negative
-        out[4] = fmax(out[0] + out[2] + (out[1] - atom) - negative, 0)
-        out[5], out[6] = mean, sqrt(variance)
         for k in range(3):
             level = 0.025 + 0.475 * k
             if negative > level:
-                out[7 + k] = self.quantile(level, low, fmin(high, 0))
+                out[k] = self.quantile(level, low, fmin(high, 0))
             elif negative + atom < level:
-                out[7 + k] = self.quantile(level - atom, fmax(low, 0), high)
-            else:
-                out[7 + k] = 0
+                out[k] = self.quantile(level - atom, fmax(low, 0), high)
 
 
-cdef void _accumulate(Grid* grid) noexcept nogil:
+cdef inline void _accumulate(Grid* grid) noexcept nogil:
     """The distribution function at each node, with two end corrections of Euler and Maclaurin."""
     cdef const double* d = grid.density
     cdef double total = 0
@@ -253,36 +266,35 @@ def integrate(
     const double[:, ::1] knots, const long long[::1] starts, const double[:, ::1] prior_knots,
     const long long[::1] prior_starts
 ):
-    """[3, variant, component]: the log marginal likelihood, and the posterior mean and sd."""
+    """[variant, component, 4]: log marginal likelihood, and posterior mean, sd and P(β < 0)."""
     cdef _Quadrature quadrature = _Quadrature()
-    result = np.empty((3, starts.shape[0] - 1, COMPONENTS))
+    result = np.empty((starts.shape[0] - 1, COMPONENTS, 4))
     cdef double[:, :, ::1] out = result
     cdef Py_ssize_t v
-    cdef int k
     with nogil:
         load_prior(&quadrature.prior, prior_knots, prior_starts)
-        for v in range(out.shape[1]):
-            quadrature.integrate(&knots[starts[v], 0], starts[v + 1] - starts[v])
-            for k in range(COMPONENTS):
-                out[0, v, k] = quadrature.grids[k].log_marginal
-                out[1, v, k] = quadrature.grids[k].mean
-                out[2, v, k] = sqrt(quadrature.grids[k].variance)
+        for v in range(out.shape[0]):
+            quadrature.integrate(
+                <const Knot*>&knots[starts[v], 0], starts[v + 1] - starts[v], <Part*>&out[v, 0, 0]
+            )
     return result
 
 
 def summarise(
     const double[:, ::1] knots, const long long[::1] starts, const double[:, ::1] prior_knots,
-    const long long[::1] prior_starts, const double[:, ::1] weights
+    const long long[::1] prior_starts, const double[:, :, ::1] parts, const double[:, ::1] weights
 ):
-    """[variant, 13]: 3 shares, P(β < 0), P(β > 0), mean, sd, 2.5%, 50%, 97.5%, 3 log marginals."""
+    """[variant, 10]: three shares, P(β < 0), P(β > 0), mean, sd, and 2.5%, 50% and 97.5%."""
     cdef _Quadrature quadrature = _Quadrature()
-    result = np.empty((weights.shape[0], 13))
+    result = np.empty((weights.shape[0], 10))
     cdef double[:, ::1] out = result
     cdef Py_ssize_t v
     with nogil:
         load_prior(&quadrature.prior, prior_knots, prior_starts)
         for v in range(out.shape[0]):
-            quadrature.integrate(&knots[starts[v], 0], starts[v + 1] - starts[v])
-            quadrature.weigh(&weights[v, 0])
-            quadrature.summarise(&out[v, 0])
+            quadrature.weigh(<const Part*>&parts[v, 0, 0], &weights[v, 0])
+            quadrature.summarise(
+                <const Knot*>&knots[starts[v], 0], starts[v + 1] - starts[v],
+                <const Part*>&parts[v, 0, 0], &out[v, 0]
+            )
     return result

@@ -282,10 +282,10 @@ cdef class Sampler:
     def sample(
         self, const double[:, ::1] knots, const double[::1] weights, const double[:, :] guesses, rng
     ):
-        """`guesses` is [3, component], roughly the log marginal, mean and sd, to tune the offers.
+        """`guesses` has for each component roughly the log marginal, mean and sd, for the offers.
 
-        Returns the quadrature's 13 summaries, the three means of q, β's ESS and R-hat, and
-        whether the targets were met.
+        Returns the quadrature's ten summaries, three log marginals, the three means of q, β's
+        ESS and R-hat, and whether the targets were met.
         """
         result = np.empty(19)
         cdef double[::1] out = result
@@ -296,10 +296,10 @@ cdef class Sampler:
             join_knots(&self.likelihood, <const Knot*>&knots[0, 0], knots.shape[0])
             for k in range(COMPONENTS):
                 if weights[k] > 0:
-                    largest = fmax(largest, guesses[0, k])
+                    largest = fmax(largest, guesses[k, 0])
             for k in range(COMPONENTS):
-                _tune(&self.parts[k], guesses[0, k], guesses[1, k], guesses[2, k])
+                _tune(&self.parts[k], guesses[k, 0], guesses[k, 1], guesses[k, 2])
                 self.parts[k].weight = weights[k]
-                self.parts[k].odds = weights[k] * exp(min(guesses[0, k] - largest, 0.0))
+                self.parts[k].odds = weights[k] * exp(min(guesses[k, 0] - largest, 0.0))
             self.run(bits, &out[0])
         return result

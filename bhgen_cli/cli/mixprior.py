@@ -132,6 +132,10 @@ class _Analysis:
             return self.source.scan(self.components.curves, self.run.threads)
 
     @cached_property
+    def parts(self) -> Floats:
+        return self.scan.within_components(self.components, self.run.threads)
+
+    @cached_property
     def joined(self) -> Joined | None:
         with self.run.stage("join"):
             return self.join(self.scan.variants)
@@ -181,9 +185,8 @@ class _Analysis:
         enough = self.options.weights == "learned" or len(self.scan) >= FEWEST_TO_LEARN
         learned = None
         if self.may_learn and enough:
-            marginals = self.scan.log_marginals(self.components, self.run.threads)
             evidence = self.evidence(strands_agree)
-            learned = asdict(learn_weights(marginals, evidence, self.options.strength))
+            learned = asdict(learn_weights(self.parts[:, :, 0], evidence, self.options.strength))
         return {"strands_agree": strands_agree, "learned": learned}
 
     def weights(self, hyper: Json) -> tuple[Floats, PriorEvidence]:
@@ -213,7 +216,7 @@ def _posterior(
     run: Run, analysis: _Analysis, weights: Floats, engine: EngineOptions
 ) -> dict[str, Array]:
     if engine.engine == "fast":
-        return analysis.scan.integrate(analysis.components, weights, run.threads)
+        return analysis.scan.integrate(analysis.components, analysis.parts, weights, run.threads)
     draws = engine.chains * (engine.iterations or 0) * run.threads
     require_memory(8 * draws, "Keeping the draws", "Lower --iterations.")
     sampler = MixtureSampler(analysis.components, analysis.options.strength, run.sampling(engine))

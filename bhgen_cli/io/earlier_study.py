@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from bhgen_cli.arrays import Floats
 from bhgen_cli.errors import DataError, UsageError
 from bhgen_cli.io.linkage import read_linkage
 from bhgen_cli.io.matching import VariantIndex, check_overlap
@@ -63,7 +64,9 @@ class Joined(Protocol):
 
 class EarlierStudy(Protocol):
     kind: str
-    strands_matter: bool
+
+    @property
+    def strands_matter(self) -> bool: ...
 
     def join(self, variants: Variants) -> Joined: ...
 
@@ -156,6 +159,5 @@ class _JoinedGwas:
     def evidence(self, strands_agree: bool) -> PriorEvidence:
         stats, row = self.gwas.stats, self.match.row
         sign = self.match.sign_as_written if strands_agree else self.match.sign
-        return PriorEvidence(
-            np.where(row >= 0, stats.neg_log10_p[row], np.nan), sign * np.nan_to_num(stats.z[row])
-        )
+        z: Floats = np.nan_to_num(stats.z[row]) * sign
+        return PriorEvidence(np.where(row >= 0, stats.neg_log10_p[row], np.nan), z)

@@ -1,5 +1,6 @@
 """The two sources of mixprior's likelihoods: genotypes with a trait, or summary statistics."""
 
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -122,9 +123,10 @@ class _Summary:
         if shard:
             self.stats = self.stats.take(shard.slice(len(self.stats)))
         if shard and shard.index > 1:
-            # Every shard reads the whole file, and the first accounts for it.
-            own.dropped.clear()
-            own.counts.clear()
+            # Every shard reads the whole file, so the first alone counts what the filters remove.
+            own.counts = Counter(
+                {k: n for k, n in own.counts.items() if not k.startswith("variants")}
+            )
         ledger.absorb(own)
 
     def variants(self) -> Variants:

@@ -174,3 +174,31 @@ def shares_by_em(likelihoods, counts, steps=5000):
         shares = counts + (joint / joint.sum(axis=1, keepdims=True)).sum(axis=0)
         shares /= shares.sum()
     return shares
+
+
+def jags_code(cases, totals, weights, iterations):
+    """R code that fits the paper's first model to a 2 × 3 table with rjags, and prints JSON."""
+    y, n, w = (", ".join(map(str, values)) for values in (cases, totals, weights))
+    return f"""
+model <- "model {{
+  for (g in 1:3) {{ y[g] ~ dbin(ilogit(a + beta * (g - 1 - centre)), n[g]) }}
+  a ~ dnorm(0, 1e-6)
+  beta ~ dnorm(mu[label], tau[label])
+  label ~ dcat(q)
+  q ~ ddirch(100 * w)
+  for (k in 1:3) {{ mu[k] ~ dnorm(psi[k], 1 / nu[k]); tau[k] ~ dgamma(shape[k], rate[k]) }}
+}}"
+data <- list(y = c({y}), n = c({n}), w = c({w}), psi = c(-0.69, 0, 0.69),
+             nu = c(0.1, 0.001, 0.1), shape = c(20, 1000, 20), rate = c(4, 10, 4))
+data$centre <- sum(data$n * 0:2) / sum(data$n)
+fit <- jags.model(textConnection(model), data, quiet = TRUE,
+                  inits = list(.RNG.name = "base::Mersenne-Twister", .RNG.seed = 1))
+seconds <- system.time(
+  draws <- coda.samples(fit, c("beta", "label", "q"), {iterations}, progress.bar = "none"))[[1]]
+x <- as.matrix(draws); b <- x[, "beta"]
+values <- c(pp_protective = mean(x[, "label"] == 1), pp_null = mean(x[, "label"] == 2),
+  pp_direction = max(mean(b > 0), mean(b < 0)), post_mean = mean(b), post_sd = sd(b),
+  post_median = median(b), ci_lower = quantile(b, 0.025)[[1]], ci_upper = quantile(b, 0.975)[[1]],
+  q_null = mean(x[, "q[2]"]), ess = effectiveSize(b)[[1]], seconds = seconds)
+cat("{{", paste0('"', names(values), '": ', signif(values, 5), collapse = ", "), "}}")
+"""

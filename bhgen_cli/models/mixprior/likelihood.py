@@ -5,22 +5,40 @@ row of numbers for each person; they refit a variant only where those would not 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bhgen_cli.arrays import Bools, Floats, Singles
+from bhgen_cli.arrays import Array, Bools, Bytes, Floats, Ints, Singles
 from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.kernels import mixprior_linear, mixprior_logistic, mixprior_sums
 from bhgen_cli.models.mixprior.curves import Curves
 from bhgen_cli.models.regression import NullFit, fit_null, independent_columns
 from bhgen_cli.models.special import neg_log10_p_from_z
 
+KernelResult = tuple[Floats, Floats, Ints]
 _UNTESTABLE, _EXACT, _FIRTH, _APPROXIMATE = range(4)
 _PANEL = 16
+_VARIANTS_AT_ONCE = 720
 # A person whose status the covariates predict this well tells nothing about any variant.
 _PREDICTED = 1e-8
+
+
+class Calls(NamedTuple):
+    """Some rows of a genotype block."""
+
+    values: Array
+    counts: Ints
+
+    @property
+    def packed(self) -> Bytes | None:
+        return self.values if self.values.dtype == np.uint8 else None
+
+    @property
+    def dosages(self) -> Singles | None:
+        return self.values if self.packed is None else None
 
 
 @dataclass(frozen=True)
@@ -39,7 +57,14 @@ class Fits:
     curves: Curves
 
     @staticmethod
-    def of(estimates: Floats, curves: Curves, scale: float) -> "Fits":
+    def of(fit: Callable[[Calls], KernelResult], block: GenotypeBlock, scale: float) -> "Fits":
+        # The kernels' scratch for a piece this small stays in the cache.
+        pieces = [
+            slice(i, i + _VARIANTS_AT_ONCE) for i in range(0, len(block) or 1, _VARIANTS_AT_ONCE)
+        ]
+        results = [fit(Calls(block.calls[rows], block.counts[rows])) for rows in pieces]
+        estimates = np.concatenate([result[0] for result in results])
+        curves = Curves.concat([Curves(knots, starts) for _, knots, starts in results])
         testable = estimates[:, 4] != _UNTESTABLE
         beta, error, statistic, freedom, method = estimates[testable].T
         z = _z_of_t(beta / error, freedom) if freedom.any() else np.sqrt(statistic)
@@ -86,11 +111,11 @@ class _ClassSums:
         interleaved = padded.reshape(len(padded) // 64, 2, 32, -1, _PANEL).transpose(3, 0, 2, 1, 4)
         self.panels = _aligned(interleaved.reshape(-1, len(padded), _PANEL))
 
-    def of(self, block: GenotypeBlock) -> tuple[Floats, Floats]:
-        if block.has_dosages:
-            return mixprior_sums.sum_dosages(block.calls, self.panels)
-        sums = mixprior_sums.sum_calls(block.calls, block.counts, self.panels, self.totals)
-        return sums, np.zeros(len(block))
+    def of(self, calls: Calls) -> tuple[Floats, Floats]:
+        if calls.packed is None:
+            return mixprior_sums.sum_dosages(calls.values, self.panels)
+        sums = mixprior_sums.sum_calls(calls.values, calls.counts, self.panels, self.totals)
+        return sums, np.zeros(len(sums))
 
 
 def _whitened(design: Floats, weights: Floats) -> Floats:
@@ -124,10 +149,17 @@ class LinearNull:
         self.sums = _ClassSums(np.column_stack([ones, self.basis]))
 
     def test(self, block: GenotypeBlock, prior: Curves) -> Fits:
-        estimates, knots, starts = mixprior_linear.fit(
-            block.packed, block.dosages, *self.sums.of(block), self.basis, prior.knots, prior.starts
-        )
-        return Fits.of(estimates, Curves(knots, starts), self.scale)
+        def fit(calls: Calls) -> KernelResult:
+            return mixprior_linear.fit(
+                calls.packed,
+                calls.dosages,
+                *self.sums.of(calls),
+                self.basis,
+                prior.knots,
+                prior.starts,
+            )
+
+        return Fits.of(fit, block, self.scale)
 
 
 class LogisticNull:
@@ -160,15 +192,17 @@ class LogisticNull:
         self.skew_variance = max(self.skew_size**2 - float(w @ lean / self.weight) ** 2, 0)
 
     def test(self, block: GenotypeBlock, prior: Curves) -> Fits:
-        if self.adjusted or block.has_dosages:
-            estimates, knots, starts = mixprior_logistic.fit_adjusted(
-                block.packed, block.dosages, *self.sums.of(block), self, prior.knots, prior.starts
+        def adjusted(calls: Calls) -> KernelResult:
+            return mixprior_logistic.fit_adjusted(
+                calls.packed, calls.dosages, *self.sums.of(calls), self, prior.knots, prior.starts
             )
-        else:
-            estimates, knots, starts = mixprior_logistic.fit_tables(
-                block.calls, block.counts, self.cases, prior.knots, prior.starts
-            )
-        return Fits.of(estimates, Curves(knots, starts), self.scale)
+
+        def tables(calls: Calls) -> KernelResult:
+            return mixprior_logistic.fit_tables(*calls, self.cases, prior.knots, prior.starts)
+
+        return Fits.of(
+            adjusted if self.adjusted or block.has_dosages else tables, block, self.scale
+        )
 
 
 def null_model(design: Floats, trait: Floats, binary: bool) -> NullModel:

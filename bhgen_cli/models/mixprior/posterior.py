@@ -19,15 +19,12 @@ _FIRST_DRAWS = 2048
 _MOST_DRAWS = 512 * _FIRST_DRAWS
 
 
-def _integrate(curves: Curves, components: Components) -> Floats:
+def within_components(curves: Curves, components: Components) -> Floats:
+    """[variant, component, 4]: the log marginal likelihood against β = 0, then the mean, sd and
+    P(β < 0) of the posterior. None of these depends on the weights.
+    """
     prior = components.curves
     return mixprior_posterior.integrate(curves.knots, curves.starts, prior.knots, prior.starts)
-
-
-def log_marginals(curves: Curves, components: Components) -> Floats:
-    """[variant, component]: the likelihood averaged over each component, against β = 0."""
-    marginals: Floats = _integrate(curves, components)[0].copy()
-    return marginals
 
 
 def _columns(
@@ -35,8 +32,9 @@ def _columns(
 ) -> dict[str, Array]:
     protective, null, risk, negative, positive = summary[:, :5].T
     mean, sd, lower, median, upper = summary[:, 5:10].T * scale
-    effects = marginals[:, ::2] + np.log(weights[:, ::2])
-    effect = np.logaddexp(effects[:, 0], effects[:, 1]) - np.log(weights[:, 0] + weights[:, 2])
+    largest = np.maximum(marginals[:, 0], marginals[:, 2])
+    effect = sum(weights[:, k] * np.exp(marginals[:, k] - largest) for k in (0, 2))
+    effect = largest + np.log(effect / (weights[:, 0] + weights[:, 2]))
     return {
         "prior_null": weights[:, 1],
         "pp_protective": negative if components.single else protective,
@@ -53,14 +51,14 @@ def _columns(
 
 
 def by_quadrature(
-    curves: Curves, components: Components, weights: Floats, scale: Scale = 1.0
+    curves: Curves, components: Components, parts: Floats, weights: Floats, scale: Scale = 1.0
 ) -> dict[str, Array]:
-    """The posterior's columns. `weights` is [variant, component]; `scale` is the curves' unit."""
+    """The posterior's columns. `parts` is from `within_components`; `scale` is the curves' unit."""
     prior = components.curves
     summary = mixprior_posterior.summarise(
-        curves.knots, curves.starts, prior.knots, prior.starts, weights
+        curves.knots, curves.starts, prior.knots, prior.starts, parts, weights
     )
-    return _columns(summary, summary[:, 10:13], weights, components, scale)
+    return _columns(summary, parts[:, :, 0], weights, components, scale)
 
 
 @dataclass(frozen=True)
@@ -90,12 +88,12 @@ class MixtureSampler:
         first = fixed or max(_FIRST_DRAWS // chains, 128)
         limits = _Limits(chains, first, fixed or _MOST_DRAWS // chains)
         sampler = mixprior_sampler.Sampler(self.components.table, self.strength, limits)
-        guesses = _integrate(curves, self.components)
+        guesses = within_components(curves, self.components)
         summary = np.empty((len(curves), 19))
         for v, name in enumerate(names):
             knots = curves.knots[curves.starts[v] : curves.starts[v + 1]]
             rng = seeded(self.sampling.seed, "variant", name)
-            summary[v] = sampler.sample(knots, weights[v], guesses[:, v], rng)
+            summary[v] = sampler.sample(knots, weights[v], guesses[v], rng)
         own = ("q_protective", "q_null", "q_risk", "ess", "r_hat")
         columns = _columns(summary, summary[:, 10:13], weights, self.components, scale)
         columns |= dict(zip(own, summary[:, 13:18].T, strict=True))

@@ -9,7 +9,7 @@ from bhgen_cli.arrays import Array, Floats
 from bhgen_cli.mcmc.chains import Sampling
 from bhgen_cli.models.mixprior.components import Components
 from bhgen_cli.models.mixprior.curves import Curves
-from bhgen_cli.models.mixprior.posterior import MixtureSampler, by_quadrature, log_marginals
+from bhgen_cli.models.mixprior.posterior import MixtureSampler, by_quadrature, within_components
 from bhgen_cli.parallel import ordered_map
 from bhgen_cli.text import join
 from bhgen_cli.variants import Variants
@@ -39,17 +39,18 @@ class Scan:
             np.concatenate([part.scale for part in parts]),
         )
 
-    def log_marginals(self, components: Components, threads: int) -> Floats:
-        def part(rows: slice) -> Floats:
-            return log_marginals(self.curves.take(rows), components)
-
-        return np.concatenate(list(ordered_map(part, self._slices(_INTEGRATED_AT_ONCE), threads)))
-
-    def integrate(self, components: Components, weights: Floats, threads: int) -> dict[str, Array]:
+    def within_components(self, components: Components, threads: int) -> Floats:
         def part(rows: slice) -> dict[str, Array]:
-            return by_quadrature(
-                self.curves.take(rows), components, weights[rows], self.scale[rows]
-            )
+            return {"parts": within_components(self.curves.take(rows), components)}
+
+        return self._collect(part, _INTEGRATED_AT_ONCE, Sampling(threads=threads))["parts"]
+
+    def integrate(
+        self, components: Components, parts: Floats, weights: Floats, threads: int
+    ) -> dict[str, Array]:
+        def part(rows: slice) -> dict[str, Array]:
+            curves = self.curves.take(rows)
+            return by_quadrature(curves, components, parts[rows], weights[rows], self.scale[rows])
 
         return self._collect(part, _INTEGRATED_AT_ONCE, Sampling(threads=threads))
 
@@ -77,7 +78,7 @@ class Scan:
             for rows, found in zip(self._slices(size), parts, strict=True):
                 for name, values in found.items():
                     if name not in columns:
-                        columns[name] = np.empty(len(self), values.dtype)
+                        columns[name] = np.empty((len(self), *values.shape[1:]), values.dtype)
                     columns[name][rows] = values
                 advance(rows.stop - rows.start)
         return columns

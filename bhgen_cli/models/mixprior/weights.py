@@ -14,6 +14,7 @@ UNINFORMED = np.array([0.01, 0.98, 0.01])
 FLOOR = 1e-6
 FEWEST_TO_LEARN = 1000
 _FIRST_BIN = 100
+_PIECE = 8192
 _SHARES = ("q_opposite", "q_null", "q_same")
 
 
@@ -65,8 +66,8 @@ class LearnedWeights:
         return LearnedWeights(edges, sizes, shares, pooled, sd)
 
     def __call__(self, evidence: PriorEvidence) -> Floats:
-        shares = self.shares[_bins(self.edges, evidence.neg_log10_p)]
-        return _oriented(shares, evidence.z)
+        opposite, null, same = self.shares.T.take(_bins(self.edges, evidence.neg_log10_p), axis=1)
+        return np.ascontiguousarray(_oriented(opposite, null, same, evidence.z).T)
 
     def columns(self) -> Columns:
         used = self.sizes > 0
@@ -83,13 +84,10 @@ class LearnedWeights:
         return list(map(Parameter, _SHARES, self.pooled, self.pooled_sd, lower, upper))
 
 
-def _oriented(values: Floats, z: Floats) -> Floats:
-    """Swaps the outer columns where z < 0, and averages them where z = 0."""
+def _oriented(first: Floats, null: Floats, last: Floats, z: Floats) -> Floats:
+    """[3, variant]. Swaps the outer two where z < 0, and averages them where z = 0."""
     kept = 0.5 + 0.5 * np.sign(z)
-    first, null, last = values.T
-    return np.column_stack(
-        [kept * first + (1 - kept) * last, null, kept * last + (1 - kept) * first]
-    )
+    return np.stack([kept * first + (1 - kept) * last, null, kept * last + (1 - kept) * first])
 
 
 def _edges(neg_log10_p: Floats) -> Floats:
@@ -111,6 +109,17 @@ def _bins(edges: Floats, neg_log10_p: Floats) -> Ints:
     return np.where(np.isnan(neg_log10_p), len(edges), informed)
 
 
+def _ratio_sums(likelihoods: Floats, q: Floats) -> tuple[Floats, Floats]:
+    """Sums and cross products of likelihood / mixture, in pieces that stay in the cache."""
+    products = np.zeros((3, 3))
+    for first in range(0, likelihoods.shape[1], _PIECE):
+        piece = likelihoods[:, first : first + _PIECE]
+        ratios = piece * (1 / (q @ piece))
+        products += [[a @ b for b in ratios] for a in ratios]
+    # Each variant's ratios average to 1 under q.
+    return products @ q, products
+
+
 def _fit_shares(likelihoods: Floats, counts: Floats, start: Floats) -> tuple[Floats, Floats]:
     """The fixed point of EM, q ∝ counts + Σ responsibilities, and its posterior sd.
 
@@ -121,12 +130,11 @@ def _fit_shares(likelihoods: Floats, counts: Floats, start: Floats) -> tuple[Flo
     total = likelihoods.shape[1] + counts.sum()
     q = start
     for _ in range(500):
-        ratios = likelihoods / (q @ likelihoods)
-        expected = counts + q * ratios.sum(axis=1)
-        products = np.array([[a @ b for b in ratios] for a in ratios])
+        sums, products = _ratio_sums(likelihoods, q)
+        expected = counts + q * sums
         information = products * np.outer(q, q) + np.diag(counts)
         step = np.linalg.solve(information, expected - total * q)
-        if np.abs(step).max() < 1e-7:
+        if np.abs(step).max() < 1e-6:
             break
         # Written so, a fall keeps the share positive, and is exact where its prior dominates.
         q = q * (1 + np.abs(step)) ** np.sign(step)
@@ -140,9 +148,9 @@ def learn_weights(
     log_marginals: Floats, evidence: PriorEvidence, strength: float
 ) -> LearnedWeights:
     """One pooled q from Dirichlet(T · (0.01, 0.98, 0.01)), then each bin's from Dirichlet(T q)."""
-    first, null, last = log_marginals.T
-    scaled = np.exp(log_marginals - np.maximum(np.maximum(first, null), last)[:, None])
-    likelihoods = np.ascontiguousarray(_oriented(scaled, evidence.z).T)
+    scaled = log_marginals.T.copy()
+    protective, null, risk = np.exp(scaled - scaled.max(axis=0), out=scaled)
+    likelihoods = _oriented(protective, null, risk, evidence.z)
     pooled, sd = _fit_shares(likelihoods, strength * UNINFORMED, UNINFORMED)
     edges = _edges(evidence.neg_log10_p)
     bins = _bins(edges, evidence.neg_log10_p)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -129,7 +130,7 @@ class SiteFile:
         columns = {n: list_items(fields, np.full(len(lines), i)) for i, n in enumerate(names)}
         return Table(self.path, columns, numbers, unit="record" if self._bcf else "line")
 
-    def _open_bcf(self, samples: list[str] | None):  # type: ignore[no-untyped-def]
+    def _open_bcf(self, samples: list[str] | None) -> Any:
         import cyvcf2
 
         try:

@@ -30,6 +30,7 @@ from tests.unit.reader_helpers import variants
         ("- 0 rs1 - A", "1 5 rs1 A G", -1),
         ("- 0 rs1 - -", "1 5 rs1 A G", 0),
         ("- 0 rs72927565:5:A:G A G", "1 5 rs72927565 A G", 1),
+        ("- 0 rs2 A G", "1 5 rs1;rs2 A G", 1),
         ("- 0 chr1:5_A/G - -", "1 5 b A G", 0),
         ("- 0 1_5_A_C_b38 - -", "1 5 b A G", None),
         ("- 0 1:5 G A", "1 5 b A G", -1),

@@ -6,10 +6,13 @@ from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
+import pyarrow.compute as pc
 
 from bhgen_cli.arrays import Array, Bools, Ints
-from bhgen_cli.io.matching.keys import UNKNOWN, Hashes, Keys, complement, expand
+from bhgen_cli.io.matching.keys import UNKNOWN, Hashes, Keys, complement, expand, hash_text
+from bhgen_cli.io.tables.cells import as_mask
 from bhgen_cli.resources import require_memory
+from bhgen_cli.text import take, to_numpy
 from bhgen_cli.variants import Variants
 
 # Two files share a strand if at least this many SNPs show it, and next to none say otherwise.
@@ -123,11 +126,11 @@ class VariantIndex:
 
     def pairs(self, targets: Variants) -> Pairs:
         """For joins in which a variant may have several rows. Ordered by target, then row."""
-        return self._pairs(Keys.of(targets))
+        return self._pairs(self._keys_of(targets))
 
     def match(self, targets: Variants) -> Match:
         """The first of each target's best rows."""
-        keys = Keys.of(targets)
+        keys = self._keys_of(targets)
         pairs = self._pairs(keys)
         pairs = pairs.take(np.diff(pairs.target, prepend=-1) > 0)
         ours, theirs = self._keys.take(pairs.row), keys.take(pairs.target)
@@ -144,6 +147,19 @@ class VariantIndex:
         return Match(
             spread(pairs.row, -1), spread(signs, 0), spread(palindromic, 0), spread(strand, 0)
         )
+
+    def _keys_of(self, targets: Variants) -> Keys:
+        """A VCF may give a variant several ids, as in rs1;rs2. The first that is indexed counts."""
+        keys = Keys.of(targets)
+        several = np.flatnonzero(as_mask(pc.match_substring(targets.id, ";")))
+        if len(several):
+            lists = pc.split_pattern(take(targets.id, several), ";")
+            hashes = hash_text(lists.flatten())
+            known = np.unique(self._ids.find(hashes)[0])
+            owners = several[to_numpy(pc.list_parent_indices(lists))[known]]
+            owners, first = np.unique(owners, return_index=True)
+            keys.id[owners] = hashes[known[first]]
+        return keys
 
     def _pairs(self, keys: Keys) -> Pairs:
         pairs = self._search(keys, np.arange(len(keys.id)), self._ids, keys.id)

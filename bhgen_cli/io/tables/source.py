@@ -36,7 +36,7 @@ def open_bytes(path: Path) -> Iterator[Any]:
                 raise DataError(f"{path} is a workbook or a zip archive. Save it as TSV or CSV.")
             if magic.startswith(b"\x1f\x8b"):
                 _check_bgzf_end(path)
-                yield igzip.open(raw)  # type: ignore[no-untyped-call]
+                yield igzip.open(raw)
             elif magic in ARROW_CODECS:
                 yield pa.CompressedInputStream(raw, ARROW_CODECS[magic])
             else:

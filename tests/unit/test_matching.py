@@ -31,6 +31,7 @@ from tests.unit.reader_helpers import variants
         ("- 0 rs1 - -", "1 5 rs1 A G", 0),
         ("- 0 rs72927565:5:A:G A G", "1 5 rs72927565 A G", 1),
         ("- 0 rs2 A G", "1 5 rs1;rs2 A G", 1),
+        ("- 0 rs72927565:5:A:T - -", "1 5 rs72927565:5:A:G A G", None),
         ("- 0 chr1:5_A/G - -", "1 5 b A G", 0),
         ("- 0 1_5_A_C_b38 - -", "1 5 b A G", None),
         ("- 0 1:5 G A", "1 5 b A G", -1),
@@ -43,7 +44,9 @@ from tests.unit.reader_helpers import variants
     ],
 )
 def test_when_two_variants_are_one(source, target, sign):
-    match = VariantIndex(variants(source)).match(variants(target))
+    index = VariantIndex(variants(source))
+    match = index.match(variants(target))
+    assert len(index.pairs(variants(target)).row) == (sign is not None)
     assert (match.row[0], match.sign[0]) == ((-1, 0) if sign is None else (0, sign))
 
 
@@ -51,6 +54,14 @@ def test_alleles_separate_a_repeated_id():
     index = VariantIndex(variants("1 5 rs1 A C", "1 5 rs1 A G", "1 9 rs2 A AT", "1 9 rs2 AT A"))
     match = index.match(variants("1 9 rs2 AT A", "1 5 rs1 G A", "1 9 rs2 A AT", "1 5 rs1 A T"))
     assert match.row.tolist() == [3, 1, 2, -1]
+
+
+@given(st.permutations(range(6)), st.integers(1, 6), st.booleans())
+def test_distinct_ids_pair_off_in_any_order(order, n_targets, with_alleles):
+    rows = [f"1 {i + 1} v{i} A G" for i in range(6)]
+    source = variants(*(rows[i] if with_alleles else f"- 0 v{i} - -" for i in order))
+    pairs = VariantIndex(source).pairs(variants(*rows[:n_targets]))
+    assert [order[row] for row in pairs.row] == pairs.target.tolist() == list(range(n_targets))
 
 
 def test_an_insertion_does_not_borrow_the_deletion_beside_it():
@@ -82,6 +93,7 @@ def test_order_swaps_and_blocks_change_nothing(order, swaps, same_ids):
     index = VariantIndex(source)
     match = Match.concat([index.match(targets.take(slice(i, i + 5))) for i in (0, 5, 10)])
     assert [order[row] for row in match.row] == list(range(12))
+    assert index.pairs(targets).row.tolist() == match.row.tolist()
     assert (match.sign < 0).tolist() == swaps
 
 

@@ -9,7 +9,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from bhgen_cli.arrays import Array, Bools, Ints
-from bhgen_cli.io.matching.keys import UNKNOWN, Hashes, Keys, complement, expand, hash_text
+from bhgen_cli.io.matching.keys import (
+    UNKNOWN,
+    Hashes,
+    Keys,
+    complement,
+    expand,
+    hash_ids,
+    hash_text,
+)
 from bhgen_cli.io.tables.cells import as_mask
 from bhgen_cli.resources import require_memory
 from bhgen_cli.text import take, to_numpy
@@ -93,6 +101,9 @@ class _Sorted:
         self.rows = known[np.argsort(keys[known])]
         self.keys = keys[self.rows]
 
+    def is_unique(self, n_rows: int) -> bool:
+        return len(self.keys) == n_rows and bool((self.keys[1:] != self.keys[:-1]).all())
+
     def find(self, wanted: Hashes) -> tuple[Ints, Ints]:
         """Every (i, row) whose key is wanted[i], in the order of i."""
         order = np.argsort(wanted)  # searching in order is many times kinder to the cache
@@ -114,7 +125,14 @@ class VariantIndex:
 
     def __init__(self, variants: Variants) -> None:
         self.variants = variants
-        self._keys = Keys.of(variants)
+
+    @cached_property
+    def _keys(self) -> Keys:
+        return Keys.of(self.variants)
+
+    @cached_property
+    def _whole_ids(self) -> _Sorted:
+        return _Sorted(hash_ids(self.variants.id))
 
     @cached_property
     def _ids(self) -> _Sorted:
@@ -126,7 +144,30 @@ class VariantIndex:
 
     def pairs(self, targets: Variants) -> Pairs:
         """For joins in which a variant may have several rows. Ordered by target, then row."""
-        return self._pairs(self._keys_of(targets))
+        return self._one_to_one(targets) or self._pairs(self._keys_of(targets))
+
+    def _one_to_one(self, targets: Variants) -> Pairs | None:
+        """The usual case, at a third of the cost: each id occurs once, and nothing else differs."""
+        ours = self.variants
+        if not 0 < len(targets) <= len(ours):
+            return None
+        if targets.id.equals(ours.id) and self._whole_ids.is_unique(len(ours)):
+            target = row = np.arange(len(ours))
+        else:
+            target, row = self._whole_ids.find(hash_ids(targets.id))
+            if not np.array_equal(target, np.arange(len(targets))) or np.bincount(row).max() > 1:
+                return None
+        if ours.position.any() and not np.array_equal(ours.position[row], targets.position):
+            return None
+        spelled = ours.alt.null_count < len(ours)
+        if spelled and not (
+            take(ours.alt, row).equals(targets.alt) and take(ours.ref, row).equals(targets.ref)
+        ):
+            return None
+        alleles = np.full(len(row), Alleles.SAME if spelled else Alleles.NOT_GIVEN, np.int8)
+        return Pairs(
+            target, row, alleles, np.ones(len(row), np.bool_), np.zeros(len(row), np.bool_)
+        )
 
     def match(self, targets: Variants) -> Match:
         """The first of each target's best rows."""
@@ -158,7 +199,7 @@ class VariantIndex:
             known = np.unique(self._ids.find(hashes)[0])
             owners = several[to_numpy(pc.list_parent_indices(lists))[known]]
             owners, first = np.unique(owners, return_index=True)
-            keys.id[owners] = hashes[known[first]]
+            keys.id[owners] = keys.whole_id[owners] = hashes[known[first]]
         return keys
 
     def _pairs(self, keys: Keys) -> Pairs:
@@ -183,6 +224,10 @@ class VariantIndex:
         alleles = _compare(ours, theirs)
         by_id = (ours.id == theirs.id) & (ours.id != UNKNOWN)
         moved = (ours.place != theirs.place) & (ours.place != UNKNOWN) & (theirs.place != UNKNOWN)
+        same_id = ours.whole_id == theirs.whole_id
+        # Without alleles, only the suffix tells rs1:100:A:G from rs1:100:A:T.
+        suffixed = (ours.id != ours.whole_id) & (theirs.id != theirs.whole_id)
+        alleles[by_id & suffixed & ~same_id & (alleles == Alleles.NOT_GIVEN)] = Alleles.DIFFERENT
         score = np.where(alleles == Alleles.DIFFERENT, -1, alleles + len(Alleles) * ~moved)
         best = np.zeros(len(block), score.dtype)
         np.maximum.at(best, owner, score)

@@ -97,7 +97,8 @@ def trimmed(ref: str, alt: str) -> tuple[int, str, str]:
 class Keys:
     """Hashes of each variant's id, place and alleles, each UNKNOWN where the input has none."""
 
-    id: Hashes
+    id: Hashes  # rs1 for rs1:100:A:G
+    whole_id: Hashes
     place: Hashes
     ref: Hashes
     alt: Hashes
@@ -128,7 +129,9 @@ class Keys:
         snv = np.isin(alt.hash, BASES) & (np.isin(ref.hash, BASES) | (ref.hash == UNKNOWN))
         indel = unspelled | ((ref.length != alt.length) & (ref.length > 0) & (alt.length > 0))
         place = _hash_places(variants.chromosome, position)
-        return Keys(_hash_ids(variants.id), place, ref.hash, alt.hash, snv, indel, oriented)
+        whole_id = hash_ids(variants.id)
+        ids = _without_suffixes(variants.id, whole_id)
+        return Keys(ids, whole_id, place, ref.hash, alt.hash, snv, indel, oriented)
 
 
 @dataclass(frozen=True)
@@ -152,13 +155,18 @@ class _Alleles:
         self.hash[rows], self.length[rows] = other.hash, other.length
 
 
-def _hash_ids(ids: Text) -> Hashes:
-    """`rs1:100:A:G` and `rs1;rs2` count as rs1."""
+def hash_ids(ids: Text) -> Hashes:
     hashes = hash_text(ids)
+    hashes[hashes == hash_text(text(["."]))[0]] = UNKNOWN
+    return hashes
+
+
+def _without_suffixes(ids: Text, whole: Hashes) -> Hashes:
+    """`rs1:100:A:G` and `rs1;rs2` count as rs1."""
+    hashes = whole.copy()
     longer = np.flatnonzero(to_numpy(pc.binary_length(ids).fill_null(0)) > 11)
     suffixed = longer[matches(take(ids, longer), r"rs\d+[:;,].*")]
     hashes[suffixed] = hash_text(pc.replace_substring_regex(take(ids, suffixed), "[:;,].*", ""))
-    hashes[hashes == hash_text(text(["."]))[0]] = UNKNOWN
     return hashes
 
 

@@ -1,0 +1,149 @@
+"""The sampler of `genepath`. The model is stated in `bhgen_cli.models.genepath`.
+
+Each included file adds one layer: the likelihood, the state that proposals change, the moves
+within and between genes, and the moves of the pathway level and the covariates.
+"""
+
+import numpy as np
+
+from draws cimport accept, bit_generator, normal_above
+from libc.math cimport INFINITY, M_PI, cos, fabs, sin, sqrt
+from libc.stdint cimport int8_t, int64_t
+from libc.string cimport memcpy
+from logistic cimport expit, log_add, softplus
+from normal cimport log_normal_cdf, log_normal_density
+from numpy.random cimport bitgen_t
+from numpy.random.c_distributions cimport random_standard_normal, random_standard_uniform
+from vector cimport exp, expf, hot, log, logf
+
+include "genepath_likelihood.pxi"
+include "genepath_state.pxi"
+include "genepath_snps.pxi"
+include "genepath_genes.pxi"
+include "genepath_levels.pxi"
+
+# While fading, the costly update of a slot runs on this share of the steps.
+cdef double EXACT_SHARE = 0.125
+
+
+cdef class Sampler(LevelMoves):
+    """One chain. It changes the arrays of `state` in place and keeps nothing else between calls."""
+
+    cdef void _update_gene(self, Py_ssize_t g) noexcept nogil:
+        self.update_linked(g)
+        self.update_slot_exactly(self.likely_slot(g), FULL_RESCALING)
+
+    cdef void _light_sweep(self) noexcept nogil:
+        cdef Py_ssize_t g, s
+        self.rebuild()
+        for s in range(self.n_slots):
+            self.update_slot_quickly(s)
+        self.update_covariates()
+        for g in range(self.n_genes):
+            self.jump(g)
+            self.update_beta(g)
+        self.update_hierarchy()
+
+    def run(self, Py_ssize_t sweeps):
+        """Sweeps. Returns the draws, each gene's number of associated slots, and the tallies."""
+        cdef Py_ssize_t sweep, g, s
+        draws = np.empty((sweeps, self.n_terms + 2 + self.n_covariates))
+        included = np.empty((sweeps, self.n_genes), np.int64)
+        slots, genes = np.zeros((self.n_slots, 7)), np.zeros((self.n_genes, 6))
+        cdef double[:, ::1] draws_out = draws, slots_out = slots, genes_out = genes
+        cdef int64_t[:, ::1] included_out = included
+        with nogil:
+            self.slot_tally = <SlotTally*>&slots_out[0, 0]
+            self.gene_tally = <GeneTally*>&genes_out[0, 0]
+            for sweep in range(sweeps):
+                self._light_sweep()
+                for g in range(self.n_genes):
+                    for s in range(self.start[g], self.start[g + 1]):
+                        if sweep % self.period[s] == 0:
+                            self.update_slot_exactly(s, USUAL_RESCALING)
+                    self._update_gene(g)
+                for g in range(self.n_genes):
+                    included_out[sweep, g] = self.n_included(g) if self.is_on(self.beta[g]) else 0
+                self.write_parameters(&draws_out[sweep, 0])
+            self.slot_tally, self.gene_tally = NULL, NULL
+        return draws, included, slots, genes
+
+    def weigh_nulls(self, Py_ssize_t sweeps, const int64_t[::1] genes, const int64_t[::1] start):
+        """[sweeps, sets]: `log_chance_null` of each set `genes[start[k]:start[k + 1]]`."""
+        cdef Py_ssize_t sweep, k
+        cdef double[:, ::1] result = np.empty((sweeps, start.shape[0] - 1))
+        cdef int8_t[::1] signs = np.empty(self.n_slots, np.int8)
+        cdef double[::1] betas = np.empty(self.n_genes)
+        with nogil:
+            for sweep in range(sweeps):
+                self._light_sweep()
+                for k in range(self.n_genes):
+                    self.update_linked(k)
+                memcpy(&signs[0], &self.sign[0], self.n_slots)
+                memcpy(&betas[0], &self.beta[0], self.n_genes * sizeof(double))
+                for k in range(result.shape[1]):
+                    result[sweep, k] = self.log_chance_null(
+                        &genes[start[k]], start[k + 1] - start[k], &signs[0], &betas[0]
+                    )
+        return np.asarray(result)
+
+    def fade(
+        self,
+        const int64_t[::1] slots,
+        const int64_t[::1] nearby,
+        const double[:, ::1] path,
+        const double[::1] typical,
+    ):
+        """Follows `path`, and returns the sum of the changes in log density that its steps make.
+
+        The chain is at row 0 already. A row is (shrink, following, tilt, whole). For each of
+        `slots` it mixes β with its gene's `typical` β, and shrinks the effect. Then the genes
+        `nearby` move, and all the others too if `whole`.
+        """
+        cdef Py_ssize_t step, k
+        cdef double work = 0
+        with nogil:
+            self._constrain(slots, &path[0, 0], typical)
+            self.rebuild()
+            for step in range(1, path.shape[0]):
+                work -= self.log_likelihood + self._total_tilt()
+                self._constrain(slots, &path[step, 0], typical)
+                for k in range(nearby.shape[0]):
+                    self.stage(nearby[k])
+                self.commit(self.staged_log_likelihood())
+                work += self.log_likelihood + self._total_tilt()
+                if path[step, 3]:
+                    self._light_sweep()
+                for k in range(nearby.shape[0]):
+                    self._update_nearby(nearby[k])
+        return work
+
+    cdef void _update_nearby(self, Py_ssize_t g) noexcept nogil:
+        cdef Py_ssize_t s
+        for s in range(self.start[g], self.start[g + 1]):
+            self.update_slot_quickly(s)
+        for s in range(self.start[g], self.start[g + 1]):
+            if self.uniform() < EXACT_SHARE / self.period[s]:
+                self.update_slot_exactly(s, USUAL_RESCALING)
+        self.update_beta(g)
+        self._update_gene(g)
+        self.update_beta(g)
+
+    cdef void _constrain(
+        self, const int64_t[::1] slots, const double* row, const double[::1] typical
+    ) noexcept nogil:
+        cdef Py_ssize_t k, g, last = -1
+        for k in range(slots.shape[0]):
+            g = self.gene[slots[k]]
+            if g != last:
+                self.tilt[g], last = 0, g
+            self.shrink[slots[k]], self.following[slots[k]] = row[0], row[1]
+            self.anchor[slots[k]] = (1 - row[1]) * typical[g]
+            self.tilt[g] += row[2] * self.log_left_out[g]
+
+    cdef double _total_tilt(self) noexcept nogil:
+        cdef Py_ssize_t g
+        cdef double total = 0
+        for g in range(self.n_genes):
+            total += self.tilt[g] * self.is_on(self.beta[g])
+        return total

@@ -1,6 +1,6 @@
 """`bhgen brsvd`: all variants in one regression."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -69,7 +69,8 @@ def command(
         with run.stage("sample"):
             run.record_chains(analysis.sample(run.sampling(chains)).samples)
     with run.stage("variants"):
-        leading = _write_variants(run, analysis.variants(), genome.shape.n_variants)
+        parts = _watching_skew(run, analysis.variants(), trait)
+        leading = _write_variants(run, parts, genome.shape.n_variants)
     _conclude(run, analysis, leading)
 
 
@@ -79,6 +80,21 @@ def _check_size(study: Study, genotypes: GenotypeOptions, options: BrsvdOptions)
     n_variants = study.genotypes.size_hint
     if n_variants and not (chosen or genotypes.min_maf or genotypes.max_maf < 0.5):
         choose_method(Shape(len(study.ids), n_variants, genotypes.dosage), options)
+
+
+def _watching_skew(
+    run: Run, parts: Iterable[VariantResults], trait: Trait
+) -> Iterator[VariantResults]:
+    kurtosis = np.mean(trait.residuals**4) / np.mean(trait.residuals**2) ** 2 - 3
+    for results in parts:
+        copies = 2 * results.n_called * np.minimum(results.frequency, 1 - results.frequency)
+        # A statistic's excess kurtosis is about the trait's over the number of carriers.
+        if not trait.binary and kurtosis > max(1, 0.1 * copies.min()):
+            run.warn(
+                "The trait has a long tail, so p_value and log10_bf overstate the evidence for "
+                "rare variants. p_perm allows for it; or transform the trait to normal ranks."
+            )
+        yield results
 
 
 def _columns(results: VariantResults) -> dict[str, Any]:
@@ -145,5 +161,10 @@ def _conclude(run: Run, analysis: Analysis, leading: dict[str, Any]) -> None:
     )
     if heritability.log10_bf < LOG10_POSITIVE:
         summary += " The data give little or no evidence that the trait is heritable."
+    if h2.sd and heritability.plug_in != heritability.estimate:
+        run.info(
+            f"The REML estimate of h2, {heritability.estimate:.3f}, is at one side of its "
+            "posterior, so the prior scale comes from the posterior mean."
+        )
     order = np.argsort(np.asarray(leading["p_value"]), kind="stable")[:_TOP_ROWS]
     run.conclude(summary, {name: take(values, order) for name, values in leading.items()})

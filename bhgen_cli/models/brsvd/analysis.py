@@ -45,11 +45,11 @@ class VariantResults:
 
 
 class _Scorer:
-    """One fit, ready to be applied to some panels."""
+    """One fit, ready for the panels in it or for those left out of it."""
 
-    def __init__(self, fit: Fit, panels: Sequence[Panel]) -> None:
+    def __init__(self, fit: Fit, left_out: Sequence[Panel] = ()) -> None:
         kinship = fit.kinship
-        self._forms, self._test = kinship.forms(fit.ridge, panels), test_for(fit)
+        self._forms, self._test = kinship.forms(fit.ridge, left_out), test_for(fit)
         self._scores = fit.scores[:, None].astype(kinship.dtype)
         self._basis = kinship.trait.basis.astype(kinship.dtype)
 
@@ -91,9 +91,8 @@ class Analysis:
         return [h2, variance, scale, fit.heritability.maximum_likelihood()]
 
     def variants(self) -> Iterator[VariantResults]:
-        genome, fit = self._genome, self.fit
-        in_advance = list(genome.panels()) if genome.method == "iterative" else []
-        rows = _Rows(fit, in_advance, self.sampled, self._options.permutations, self._seed)
+        genome = self._genome
+        rows = _Rows(self.fit, self.sampled, self._options.permutations, self._seed)
         if not self._options.loco:
             yield from ordered_map(rows, genome.panels(), genome.threads)
             return
@@ -114,13 +113,12 @@ class _Rows:
     def __init__(
         self,
         fit: Fit,
-        panels: Sequence[Panel],
         sampled: SampledPosterior | None,
         permutations: int | None,
         seed: int,
     ) -> None:
         kinship = fit.kinship
-        self._fit, self._sampled, self._scorer = fit, sampled, _Scorer(fit, panels)
+        self._fit, self._sampled, self._scorer = fit, sampled, _Scorer(fit)
         self._permutation = (
             Shuffled(kinship, fit.ridge, permutations, seed)
             if permutations

@@ -69,18 +69,18 @@ class Decomposition:
         expanded: Array = self.vectors @ coordinates.astype(self.vectors.dtype)
         return expanded.astype(np.float64)
 
-    def _apply(self, factors: Floats, vectors: Array) -> Floats:
-        """Scales each eigenvector's part by its factor, and leaves the part outside U."""
-        if self.nullity:
-            change = self.expand((factors[:, None] - 1) * self._rotate(vectors))
-            return self.trait.adjust(vectors) + change
+    def _scale(self, factors: Floats, vectors: Array) -> Floats:
+        """U diag(factors) U′ · vectors."""
         return self.expand(factors[:, None] * self._rotate(vectors))
 
     def multiply(self, vectors: Floats) -> Floats:
-        return self.expand(self.values[:, None] * self._rotate(vectors))
+        return self._scale(self.values, vectors)
 
     def solve(self, ridge: float, vectors: Floats) -> Floats:
-        return self._apply(1 / (1 + ridge * self.values), vectors)
+        factors = 1 / (1 + ridge * self.values)
+        if self.nullity:
+            return self.trait.adjust(vectors) + self._scale(factors - 1, vectors)
+        return self._scale(factors, vectors)
 
     def solve_trait(self, ridge: float) -> Floats:
         return self.solve(ridge, self.trait.residuals[:, None])[:, 0]
@@ -89,19 +89,24 @@ class Decomposition:
         normals = rng.standard_normal((len(self.values), count))
         return self.expand(np.sqrt(self.values)[:, None] * normals)
 
-    def forms(self, ridge: float, panels: Sequence[Panel]) -> Callable[[Panel], Forms]:
+    def forms(self, ridge: float, left_out: Sequence[Panel]) -> Callable[[Panel], Forms]:
+        if self.nullity and left_out:
+            return self._forms(lambda panel, centred: self.solve(ridge, centred.T).T)
         return self.forms_with(1 / (1 + ridge * self.values))
 
     def forms_with(self, factors: Floats) -> Callable[[Panel], Forms]:
-        """As `forms`, with these eigenvalues (at most 1) in place of P's."""
-        matrix = None
-        if not self.nullity:
-            root = np.multiply(self.vectors, np.sqrt(factors), dtype=np.float32)
-            matrix = root @ root.T
+        """As `forms` for variants of the model, with these eigenvalues in place of P's."""
+        if self.nullity:
+            # Mg lies in the span of U. Computing its zero remainder would only add rounding.
+            return self._forms(lambda panel, centred: self._scale(factors, centred.T).T)
+        root = np.multiply(self.vectors, np.sqrt(factors), dtype=np.float32)
+        matrix = root @ root.T
+        return self._forms(lambda panel, centred: panel.times(matrix))
 
+    def _forms(self, product: Callable[[Panel, Array], Array]) -> Callable[[Panel], Forms]:
         def of_panel(panel: Panel) -> Forms:
             centred = panel.dense(self.dtype)
-            rows = self._apply(factors, centred.T).T if matrix is None else panel.times(matrix)
+            rows = product(panel, centred)
             information, spread = np.vecdot(rows, centred), np.vecdot(rows, rows)
             return Forms(
                 information.astype(np.float64),

@@ -21,6 +21,8 @@ _LARGEST_RATIO = 1e6
 class Fit:
     """At the prior scale m: E β_j = `gain` · w_j g′`scores`, and P has `ridge` in place of m.
 
+    `prior_variance` is the mean of m σ² given m.
+
     For a quantitative trait `scores` is Py and `ridge` is m. For a binary one `scores` is α, and
     `propagation` has the rest of the probit model's fixed point.
     """
@@ -31,6 +33,7 @@ class Fit:
     ridge: float
     scores: Floats
     gain: float
+    prior_variance: float
     residual_variance: Parameter
     propagation: probit.Propagation | None = None
 
@@ -62,13 +65,14 @@ def _fit_linear(kinship: Kinship, given_scale: float | None) -> Fit:
     )
     scale = given_scale or prior_scale(heritability.plug_in, t)
     scores = kinship.solve_trait(scale)
-    if given_scale:
-        squares, mass = np.array([scores @ kinship.trait.residuals]), np.ones(1)
-    else:
+    freedom = kinship.trait.degrees_of_freedom
+    squares, mass = np.array([scores @ kinship.trait.residuals]), np.ones(1)
+    prior_variance = scale * float(squares[0]) / (freedom - 2)
+    if not given_scale:
         squares = kinship.trait_spectrum.resolvent(prior_scale(heritability.grid, t))
         mass = heritability.mass
-    variance = _residual_variance(squares, mass, kinship.trait.degrees_of_freedom)
-    return Fit(kinship, heritability, scale, scale, scores, scale, variance)
+    variance = _residual_variance(squares, mass, freedom)
+    return Fit(kinship, heritability, scale, scale, scores, scale, prior_variance, variance)
 
 
 def _residual_variance(squares: Floats, mass: Floats, freedom: int) -> Parameter:
@@ -94,4 +98,4 @@ def _fit_probit(kinship: Kinship, given_scale: float | None) -> Fit:
     state = probit.Propagation.start(kinship, np.array([h2])).converge()
     ridge, gain = h2 / t / float(state.noise[0]), h2 / t / math.sqrt(1 - h2)
     variance = constant("residual_variance", 1.0)
-    return Fit(kinship, heritability, scale, ridge, state.alpha[:, 0], gain, variance, state)
+    return Fit(kinship, heritability, scale, ridge, state.alpha[:, 0], gain, scale, variance, state)

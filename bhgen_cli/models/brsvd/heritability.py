@@ -78,8 +78,12 @@ class Heritability:
 
     @property
     def plug_in(self) -> float:
-        """The estimate, moved into the 95% interval: 0 would claim that every effect is 0."""
-        return min(max(self.estimate, self.quantile(0.025)), self.quantile(0.975))
+        """The h² behind the effects: the estimate if it is in the posterior's middle third.
+
+        Near a limit it is not, and an estimate of 0 would claim that every effect is exactly 0.
+        """
+        typical = self.quantile(1 / 3) <= self.estimate <= self.quantile(2 / 3)
+        return self.estimate if typical else self.posterior().mean
 
     @property
     def at_upper_limit(self) -> bool:

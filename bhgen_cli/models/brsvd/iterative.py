@@ -118,7 +118,8 @@ class Iterative:
 
         return self._each(sums, panels)
 
-    def forms(self, ridge: float, panels: Sequence[Panel]) -> Callable[[Panel], Forms]:
+    def forms(self, ridge: float, left_out: Sequence[Panel]) -> Callable[[Panel], Forms]:
+        panels = left_out or self._panels
         genotypes = len(self.trait.values) * sum(map(len, self._panels))
         limit = np.clip(_PROBE_BUDGET / genotypes, *_PROBE_LIMITS)
         with self._workers.ledger.progress("probes", None) as advance:

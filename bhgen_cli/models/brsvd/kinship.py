@@ -107,5 +107,5 @@ class Kinship(Protocol):
     def genetic_values(self, rng: np.random.Generator, count: int) -> Floats:
         """Draws[n, count] from N(0, MKM)."""
 
-    def forms(self, ridge: float, panels: Sequence[Panel]) -> Callable[[Panel], Forms]:
-        """Prepares for these panels; a solver that streams needs none in advance."""
+    def forms(self, ridge: float, left_out: Sequence[Panel]) -> Callable[[Panel], Forms]:
+        """For the panels that were left out of K or, if none were, for those in it."""

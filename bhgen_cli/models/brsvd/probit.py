@@ -30,6 +30,7 @@ from bhgen_cli.models.special import log_normal_cdf, normal_quantile
 LARGEST_H2 = 0.99
 _NODES = 16
 _MAX_STEPS = 200
+_MAX_HALVINGS = 12
 # The likelihood is stationary at the fixed point, so it needs a less exact one than the scores do.
 _CURVE_TOLERANCE = 1e-3
 _FIT_TOLERANCE = 1e-4
@@ -87,14 +88,21 @@ class Propagation:
         """Newton's step in α and a, then v's update. Returns the distance from the fixed point."""
         slope, curvature = self._derivatives()
         precision = 1 / (1 / curvature - self.variance)
-        distance = np.linalg.norm(slope - self.alpha, axis=0) / np.linalg.norm(slope, axis=0)
+        gap = np.linalg.norm(slope - self.alpha, axis=0)
         change, shift = _newton_step(
             self.kinship, self.scale, precision, (slope - self.alpha) / curvature
         )
-        self.alpha += change
-        self.predictor += shift
+        alpha, predictor, length = self.alpha, self.predictor, np.ones(len(gap))
+        for _ in range(_MAX_HALVINGS):
+            self.alpha, self.predictor = alpha + length * change, predictor + length * shift
+            slope, curvature = self._derivatives()
+            left = np.linalg.norm(slope - self.alpha, axis=0)
+            distance = left / np.linalg.norm(slope, axis=0)
+            if not (worse := (left > gap) & (distance > _FIT_TOLERANCE)).any():
+                break
+            length[worse] /= 2
         before = self.cavity_sd
-        self.noise = 1 / self._derivatives()[1].mean(axis=0) - self.variance
+        self.noise = 1 / curvature.mean(axis=0) - self.variance
         resolvent = self.kinship.eigenvalues.resolvent(self.scale / self.noise)
         self.variance = self.noise * (len(self.alpha) / resolvent - 1)
         return float(np.maximum(distance, np.abs(self.cavity_sd / before - 1)).max())
@@ -142,7 +150,8 @@ def _newton_step(
     change, shift = np.zeros_like(target), fitted(target)
     residual = target - shift
     direction = precision * residual
-    size = first_size = column_products(residual, direction) + 1e-300
+    size = column_products(residual, direction) + 1e-300
+    enough = 0.1 * np.linalg.norm(direction, axis=0) + 1e-10
     for _ in range(_MAX_STEPS):
         genetic = scale * kinship.multiply(direction)
         genetic -= fitted(genetic)
@@ -151,10 +160,11 @@ def _newton_step(
         change += length * direction
         shift += length * genetic
         residual -= length * image
-        previous, size = size, column_products(residual, precision * residual) + 1e-300
-        if np.all(size <= 0.01 * first_size + 1e-20):
+        weighted = precision * residual
+        if np.all(np.linalg.norm(weighted, axis=0) < enough):
             break
-        direction = precision * residual + size / previous * direction
+        previous, size = size, column_products(residual, weighted) + 1e-300
+        direction = weighted + size / previous * direction
     return change, shift
 
 

@@ -28,7 +28,7 @@ def log_two_sided_p(cumulants: Cumulants, z: Floats) -> Floats:
 
 def _log_tail(cumulants: Cumulants, z: Floats, side: int) -> Floats:
     everything = rows = np.arange(len(z))
-    theta, low, high = z.copy(), np.zeros(len(z)), np.full(len(z), np.inf)
+    theta, low, high = z.astype(np.float64), np.zeros(len(z)), np.full(len(z), np.inf)
     curvature = np.ones(len(z))
     for _ in range(_MAX_STEPS):
         now = theta[rows]

@@ -12,6 +12,7 @@ setup: $(VENV)/.built
 $(VENV)/.built: pyproject.toml setup.py $(KERNELS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q bhgen_cli
 	touch $@
 
 demo: setup

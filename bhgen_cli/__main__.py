@@ -1,5 +1,7 @@
 """The `bhgen` program."""
 
+import ctypes
+import gc
 import os
 import sys
 
@@ -12,11 +14,22 @@ class _HidePandasFromArrow:
             raise ModuleNotFoundError(name)
 
 
+def _keep_freed_memory() -> None:
+    """glibc would hand each block's arrays back to the system, which zeroes them for the next."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 128 << 20)
+        mallopt(mmap_threshold, 32 << 20)
+
+
 def main() -> None:
     # These must precede NumPy's import. Threads are ours to hand out; BLAS's own would fight them.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[variable] = "1"
     sys.meta_path.insert(0, _HidePandasFromArrow())
+    # Imports make many objects and no garbage; searching them took a third of the start-up.
+    gc.set_threshold(200_000)
+    _keep_freed_memory()
 
     from bhgen_cli.cli.main import run_program
 

@@ -21,6 +21,7 @@ class Dropped:
     kind: Kind
     ids: Text
     reason: str
+    details: Text | None = None
 
 
 class Ledger:
@@ -47,11 +48,13 @@ class Ledger:
     def show(self, message: str, *, warning: bool) -> None:
         """Where a subclass prints."""
 
-    def drop(self, kind: Kind, ids: Text | Iterable[str], reason: str) -> None:
-        """Lists what the program leaves out on its own."""
+    def drop(
+        self, kind: Kind, ids: Text | Iterable[str], reason: str, details: Text | None = None
+    ) -> None:
+        """Lists what the program leaves out on its own. `details` adds to each id's reason."""
         column = ids if isinstance(ids, pa.Array) else text(ids)
         if len(column):
-            self.dropped.append(Dropped(kind, column, reason))
+            self.dropped.append(Dropped(kind, column, reason, details))
 
     def count(self, name: str, number: int) -> None:
         with self._lock:

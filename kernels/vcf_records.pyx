@@ -103,7 +103,6 @@ cdef Fault scan_binary(Scan* scan, const uint8_t* record, const uint8_t* end) no
     cdef const uint8_t* p
     cdef Typed typed
     cdef Site site
-    cdef int k
     if word_at(record) < 24:
         return BINARY
     site.start, site.calls, site.end = record - scan.data, shared_end - scan.data, end - scan.data
@@ -118,7 +117,7 @@ cdef Fault scan_binary(Scan* scan, const uint8_t* record, const uint8_t* end) no
     if p == NULL:
         return BINARY
     site.ref, site.ref_end = typed.values - scan.data, p - scan.data
-    for k in range(site.alleles):  # past the ALT alleles, to FILTER
+    for _ in range(site.alleles):  # past the ALT alleles, to FILTER
         p = read_typed(p, shared_end, 1, &typed)
     if p == NULL:
         return BINARY
@@ -127,7 +126,7 @@ cdef Fault scan_binary(Scan* scan, const uint8_t* record, const uint8_t* end) no
     )
     if site.alleles == 1:
         add_row(scan, &site, alts, 0)
-    for k in range(1, site.alleles):
+    for _ in range(1, site.alleles):
         alts = read_typed(alts, shared_end, 1, &typed)
         add_row(scan, &site, typed.values, alts - typed.values)
     return NONE

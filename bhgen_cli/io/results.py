@@ -19,7 +19,7 @@ from bhgen_cli.models.evidence import (
     Parameter,
     evidence_grade,
 )
-from bhgen_cli.text import take, text
+from bhgen_cli.text import join, take, text
 
 _TRACE_DRAWS = 250
 _TRACE_PARAMETERS = 12
@@ -67,17 +67,19 @@ def parameter_table(parameters: Sequence[Parameter]) -> Columns:
 
 def dropped_table(dropped: Sequence[Dropped]) -> Columns:
     kinds = typing.get_args(Kind)
+    groups = sorted(dropped, key=lambda group: (kinds.index(group.kind), group.reason))
     parts = [
-        {
-            "kind": pa.repeat(group.kind, len(group.ids)),
-            "id": group.ids,
-            "reason": pa.DictionaryArray.from_arrays(
-                np.zeros(len(group.ids), np.int32), [group.reason]
-            ),
-        }
-        for group in sorted(dropped, key=lambda group: (kinds.index(group.kind), group.reason))
+        {"kind": pa.repeat(group.kind, len(group.ids)), "id": group.ids, "reason": _reasons(group)}
+        for group in groups
     ]
     return _stack(parts, ["kind", "id", "reason"])
+
+
+def _reasons(group: Dropped) -> Any:
+    """Dictionary-encoded, since millions of rows may share one."""
+    if group.details is None:
+        return pa.DictionaryArray.from_arrays(np.zeros(len(group.ids), np.int32), [group.reason])
+    return join(": ", pa.scalar(group.reason), group.details).dictionary_encode()
 
 
 def trace_table(samples: Samples) -> Columns:

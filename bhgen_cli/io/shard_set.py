@@ -105,7 +105,7 @@ def _check_same_run(first: RunFiles, other: RunFiles) -> None:
         differences.append("different numbers of shards")
     if differences:
         raise DataError(
-            f"{first.prefix} and {other.prefix} are not parts of one run: they have {differences[0]}."
+            f"{first.prefix} and {other.prefix} are not of one run: they have {differences[0]}."
         )
 
 

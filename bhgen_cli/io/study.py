@@ -32,6 +32,7 @@ class Study:
     binary: bool
     trait_name: str
     roles: dict[str, Text]
+    numbers: dict[str, Floats]
     design: Design
 
     @property
@@ -56,6 +57,7 @@ class Study:
             genotypes=self.genotypes.take_samples(np.flatnonzero(mask)),
             trait=self.trait[mask],
             roles={role: take(values, mask) for role, values in self.roles.items()},
+            numbers={role: values[mask] for role, values in self.numbers.items()},
             design=Design.of(self.design.covariates[mask], self.design.names),
         )
 
@@ -84,15 +86,17 @@ def load_study(
     ledger: Ledger,
     roles: Mapping[str, str] | None = None,
     shard: Shard | None = None,
+    numeric_roles: Mapping[str, str] | None = None,
 ) -> Study:
-    """`roles` names further columns of the trait table that everyone needs, such as strata."""
+    """Roles name further columns of the trait table that everyone needs: strata, an offset."""
     source = open_genotypes(genotype_options, ledger, shard)
     filtered = bool(genotype_options.keep or genotype_options.remove)
     pheno = _open_table(options.pheno, source.samples, ledger, filtered)
     covar = pheno
     if options.covar and options.covar != options.pheno:
         covar = PeopleTable.read(options.covar, source.samples, ledger, list_others=False)
-    role_columns = {role: pheno.table.require(name) for role, name in (roles or {}).items()}
+    roles, numeric_roles = roles or {}, numeric_roles or {}
+    role_columns = {r: pheno.table.require(name) for r, name in {**roles, **numeric_roles}.items()}
     named = [covar.table.require(name) for name in options.covar_name]
     taken = [*role_columns.values(), *(named if covar is pheno else [])]
     trait_name = choose_trait(pheno, options, taken)
@@ -121,8 +125,10 @@ def load_study(
     _check_design(design, trait[rows], binary, trait_name)
     sex = _sex(source.samples, [pheno, covar])
     source = replace(source, samples=replace(source.samples, sex=sex)).take_samples(rows)
-    values = {r: take(pheno.table.text(name), pheno.rows[rows]) for r, name in role_columns.items()}
-    study = Study(source, trait[rows], binary, trait_name, values, design)
+    table = pheno.table.take(pheno.rows[rows])
+    labels = {role: table.text(role_columns[role]) for role in roles}
+    numbers = {role: table.numbers(role_columns[role]) for role in numeric_roles}
+    study = Study(source, trait[rows], binary, trait_name, labels, numbers, design)
     _describe(study, ledger)
     return study
 

@@ -40,7 +40,7 @@ class VcfReader:
         for chunk in self._file.chunks(request.region, request.shard, request.advance):
             yield partial(self._scan, chunk, request)
 
-    def _scan(self, chunk: bytes, request: Request, ledger: Ledger) -> Sites:
+    def _scan(self, chunk: bytearray, request: Request, ledger: Ledger) -> Sites:
         with self._naming_faults(chunk):
             sites = vcf_records.scan(chunk, self._file.is_bcf)
             variants = self._variants(chunk, sites)
@@ -62,7 +62,7 @@ class VcfReader:
 
         return Sites(variants, sites["passed"].astype(np.bool_), decode)
 
-    def _variants(self, chunk: bytes, sites: Array) -> Variants:
+    def _variants(self, chunk: bytearray, sites: Array) -> Variants:
         def column(name: str) -> Text:
             offsets, data = vcf_records.gather(chunk, sites[name], sites[f"{name}_end"])
             values = pa.StringArray.from_buffers(len(sites), *map(pa.py_buffer, (offsets, data)))
@@ -77,7 +77,7 @@ class VcfReader:
         return variants.with_default_ids()
 
     @contextmanager
-    def _naming_faults(self, chunk: bytes) -> Iterator[None]:
+    def _naming_faults(self, chunk: bytearray) -> Iterator[None]:
         try:
             yield
         except vcf_records.RecordError as error:
@@ -88,7 +88,7 @@ class VcfReader:
         except pa.ArrowInvalid:
             raise DataError(f"{self.path} has an id or allele that is not UTF-8 text.") from None
 
-    def _place(self, chunk: bytes, offset: int) -> str:
+    def _place(self, chunk: bytearray, offset: int) -> str:
         if not self._file.is_bcf:
             start = chunk[offset : offset + 60].decode(errors="replace").splitlines()[0]
             return ":".join(start.split("\t")[:2])

@@ -122,7 +122,7 @@ class VcfFile:
         region: Region | None = None,
         shard: Shard | None = None,
         advance: Callable[[float], None] = lambda size: None,
-    ) -> Iterator[bytes]:
+    ) -> Iterator[bytearray]:
         """Runs of whole records. With a region, they include its records and maybe others.
 
         `advance` is told of the bytes read from disk.
@@ -149,7 +149,7 @@ class VcfFile:
             return sum(len(data) for data, _ in self._pieces())
         return self.path.stat().st_size
 
-    def _share(self, chunks: Iterable[bytes], shard: Shard, size: int) -> Iterator[bytes]:
+    def _share(self, chunks: Iterable[bytearray], shard: Shard, size: int) -> Iterator[bytearray]:
         """The records that end within the shard's share of `size` bytes."""
         # One more, since a last line may have been given its newline.
         part, offset = shard.slice(size + 1), 0
@@ -164,27 +164,28 @@ class VcfFile:
             if offset >= part.stop:
                 return
 
-    def _join(self, pieces: Pieces, skip: int, advance: Callable[[float], None]) -> Iterator[bytes]:
-        waiting: list[bytes] = []
-        size, enough = 0, CHUNK_BYTES
+    def _join(
+        self, pieces: Pieces, skip: int, advance: Callable[[float], None]
+    ) -> Iterator[bytearray]:
+        chunk, enough = bytearray(), CHUNK_BYTES
         for data, size_on_disk in pieces:
             advance(size_on_disk)
-            data, skip = data[skip:], max(skip - len(data), 0)
-            waiting.append(data)
-            size += len(data)
-            if size < enough:
+            chunk += data[skip:]
+            skip = max(skip - len(data), 0)
+            if len(chunk) < enough:
                 continue
-            chunk = b"".join(waiting)
             if end := whole_records(chunk, self.is_bcf):
-                yield chunk[:end]
-            waiting, size = [chunk[end:]], size - end
-            enough = max(CHUNK_BYTES, 2 * size)
-            if size > LONGEST_RECORD:
+                rest = chunk[end:]
+                del chunk[end:]
+                yield chunk
+                chunk = rest
+            enough = max(CHUNK_BYTES, 2 * len(chunk))
+            if len(chunk) > LONGEST_RECORD:
                 raise DataError(f"{self.path} is corrupt, or has a record of over 1 GB.")
-        if chunk := b"".join(waiting):
+        if chunk:
             yield self._completed(chunk)
 
-    def _completed(self, chunk: bytes) -> bytes:
+    def _completed(self, chunk: bytearray) -> bytearray:
         unfinished = chunk[whole_records(chunk, self.is_bcf) :]
         if not unfinished:
             return chunk

@@ -1,5 +1,6 @@
 """BGZF: gzip in independent blocks, addressed by virtual offsets (SAM specification, 4.1)."""
 
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -11,7 +12,8 @@ from bhgen_cli.errors import DataError
 END_MARK = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 HEADER_SIZE = 18
 _LARGEST_BLOCK = 1 << 16
-_GZIP_WRAPPER = 31
+_GZIP_WRAPPER, _NO_WRAPPER = 31, -15
+_DATA_A_BLOCK = 0xFF00
 
 
 def block_size(header: bytes) -> int | None:
@@ -59,6 +61,18 @@ def inflate(path: Path, start: int = 0, stop: int | None = None) -> Iterator[tup
             if stop is not None and offset == stop >> 16:
                 data = data[: stop & 0xFFFF]
             yield data[start & 0xFFFF :] if offset == start >> 16 else data, len(block)
+
+
+def deflate(data: memoryview) -> bytes:
+    """Whole blocks. A file is any number of these, then `END_MARK`."""
+    blocks = []
+    for start in range(0, len(data), _DATA_A_BLOCK):
+        part = data[start : start + _DATA_A_BLOCK]
+        body = isal_zlib.compress(part, wbits=_NO_WRAPPER)
+        trailer = struct.pack("<2I", isal_zlib.crc32(part), len(part))
+        size = HEADER_SIZE + len(body) + len(trailer)
+        blocks += [END_MARK[:16], struct.pack("<H", size - 1), body, trailer]
+    return b"".join(blocks)
 
 
 def inflated_size(path: Path) -> int:

@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from types import TracebackType
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from bhgen_cli.arrays import Array, Bools, Bytes, Columns
+from bhgen_cli.io import bgzf
 from bhgen_cli.kernels import interrupts
 from bhgen_cli.kernels.tsv import format_rows
 from bhgen_cli.parallel import ordered_map
@@ -43,10 +44,6 @@ def _cells(column: Any) -> tuple[Array, Bytes | None, Bools | None]:
     return offsets, np.frombuffer(data[0] or b"", np.uint8), missing
 
 
-def _format(columns: list[Any]) -> memoryview:
-    return format_rows([_cells(column) for column in columns], len(columns[0]))
-
-
 class TableWriter:
     """Tab-separated UTF-8, with NA for what is missing and eight significant digits."""
 
@@ -54,13 +51,11 @@ class TableWriter:
         self, path: Path, compress: bool = False, header: bool = True, threads: int = 1
     ) -> None:
         self._needs_header, self._threads, self._compress = header, threads, compress
-        self._file: IO[bytes] | Any
-        if compress:
-            from pysam import BGZFile
+        self._file = path.open("wb")
 
-            self._file = BGZFile(str(path), "wb", None)
-        else:
-            self._file = path.open("wb")
+    def _format(self, columns: list[Any]) -> bytes | memoryview:
+        rows = format_rows([_cells(column) for column in columns], len(columns[0]))
+        return bgzf.deflate(rows) if self._compress else rows
 
     def append(self, table: Columns) -> None:
         columns = [as_arrow(values) for values in table.values()]
@@ -74,11 +69,13 @@ class TableWriter:
             for start in range(0, n_rows, step):
                 yield [column[start : start + step] for column in columns]
 
-        for data in ordered_map(_format, parts(), self._threads):
-            self._file.write(bytes(data) if self._compress else data)
+        for data in ordered_map(self._format, parts(), self._threads):
+            self._file.write(data)
 
     def close(self) -> None:
-        self._file.close()
+        with self._file:
+            if self._compress:
+                self._file.write(bgzf.END_MARK)
 
     def __enter__(self) -> Self:
         return self

@@ -1,12 +1,12 @@
 """What every command shares, tried through `mixprior`."""
 
-import gzip
 import json
 import os
 import resource
 import subprocess
 import sys
 
+import pysam
 import pytest
 
 from bhgen_cli import __version__
@@ -62,7 +62,8 @@ def test_compressed_tables_replace_plain_ones_and_threads_change_nothing(bhgen, 
     bhgen("mixprior", "--config", config, "--out", "r", "--threads", 1)
     plain = (tmp_path / "r.variants.tsv").read_bytes()
     bhgen("mixprior", "--config", config, "--out", "r", "--threads", 3, "--compress")
-    assert gzip.decompress((tmp_path / "r.variants.tsv.gz").read_bytes()) == plain
+    with pysam.BGZFile(str(tmp_path / "r.variants.tsv.gz")) as file:
+        assert file.read() == plain
     assert not list(tmp_path.glob("*.tsv"))
 
 

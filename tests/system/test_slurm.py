@@ -36,7 +36,7 @@ def test_snakemake_profile_submits_the_workflow(tmp_path):
     workflow = EXAMPLES / "snakemake"
     shell(
         f"snakemake --snakefile '{workflow}/Snakefile' --profile '{workflow}/slurm' "
-        "--slurm-init-seconds-before-status-checks 3 "
+        "--slurm-init-seconds-before-status-checks 3 --slurm-keep-successful-logs "
         "--config shards=2 threads=1 'commands=[mixprior,brsvd]'",
         tmp_path,
     )

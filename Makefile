@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
-KERNELS := $(wildcard kernels/*)
+KERNELS := $(shell find kernels -type f)
 
 .PHONY: setup demo test lint validate bench bench-quick bench-large
 .PHONY: test-bounds test-oldest test-install test-slurm clean

@@ -15,9 +15,9 @@ def text(values: Iterable[str | None]) -> Text:
     return pa.array(list(values), pa.string())
 
 
-def take(values: Text, selection: Array | slice) -> Text:
-    """The rows that a mask, a slice or an array of indices picks."""
-    if isinstance(selection, slice):
+def take(values: Text | Array, selection: Array | slice) -> Any:
+    """The rows that a mask, a slice or an array of indices picks, of either kind of column."""
+    if isinstance(selection, slice) or isinstance(values, np.ndarray):
         return values[selection]
     if selection.dtype == np.bool_:
         return values.filter(pa.array(selection))
@@ -39,6 +39,10 @@ def join(separator: str, *parts: Any) -> Text:
     """Row by row, the parts as text with `separator` between them."""
     columns = [pa.array(part) if isinstance(part, np.ndarray) else part for part in parts]
     return pc.binary_join_element_wise(*(c.cast(pa.string()) for c in columns), separator)
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
 
 
 def printable(value: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from bhgen_cli import __version__
-from bhgen_cli.arrays import Columns
+from bhgen_cli.arrays import Columns, Floats
 from bhgen_cli.cli import terminal
 from bhgen_cli.errors import DataError, UsageError
 from bhgen_cli.io import provenance, results
@@ -20,11 +20,11 @@ from bhgen_cli.kernels.interrupts import ignore_signals
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.mcmc.chains import ChainOptions, Samples, Sampling
 from bhgen_cli.mcmc.checkpoint import Checkpoint
-from bhgen_cli.models.evidence import BayesFactors, Parameter
+from bhgen_cli.models.evidence import BayesFactors, Parameter, highest
 from bhgen_cli.options import option
 from bhgen_cli.parallel import DEFAULT_SEED
 from bhgen_cli.resources import available_threads
-from bhgen_cli.text import printable
+from bhgen_cli.text import counted, printable, take
 
 UNCONVERGED_STATUS = 3
 _TOP_ROWS = 10
@@ -140,8 +140,10 @@ class Run(Ledger):
         cure = "Raise --iterations, or leave it out." if fixed else "--iterations runs them longer."
         self.warn(f"{subject} have not met the convergence targets. {cure}")
 
-    def conclude(self, summary: str, top: Columns | None = None) -> None:
-        columns = {n: as_arrow(v[:_TOP_ROWS]).to_pylist() for n, v in (top or {}).items()}
+    def conclude(self, summary: str, top: Columns | None = None, by: Floats | None = None) -> None:
+        """What the run found, and a table whose first rows, or those highest in `by`, are shown."""
+        rows = slice(_TOP_ROWS) if by is None else highest(by, _TOP_ROWS)
+        columns = {name: take(as_arrow(v), rows).to_pylist() for name, v in (top or {}).items()}
         self._finding = {"summary": summary, "top": columns}
 
     def final_path(self, suffix: str) -> Path:
@@ -186,7 +188,7 @@ class Run(Ledger):
             with self.stage("total"), suppress(EarlyEnd):
                 command()
             for (kind, reason), number in self.dropped_by_reason().items():
-                self.info(f"Dropped {number:,} {kind}{'s' * (number > 1)}: {reason}.")
+                self.info(f"Dropped {counted(number, kind)}: {reason}.")
             if writing:
                 self._complete()
         finally:

@@ -131,4 +131,4 @@ def in_order(table: Any) -> Columns:
     if ORDER not in columns:
         return columns
     rows = np.argsort(columns.pop(ORDER), kind="stable")
-    return {k: v[rows] if isinstance(v, np.ndarray) else take(v, rows) for k, v in columns.items()}
+    return {name: take(values, rows) for name, values in columns.items()}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,6 +47,11 @@ class Parameter:
         return Parameter(name, mean, sd, mean - Z_95 * sd, mean + Z_95 * sd)
 
     @staticmethod
+    def stored(values: Sequence[Any]) -> "Parameter":
+        """From `dataclasses.astuple` of one, after JSON has turned its NaNs into nulls."""
+        return Parameter(values[0], *np.array(values[1:], float))
+
+    @staticmethod
     def sampled(name: str, draws: Floats) -> "Parameter":
         """From `draws[chain, draw]`."""
         (r_hat,), (ess,) = r_hat_and_ess(draws[:, :, None])
@@ -61,6 +66,14 @@ def evidence_grade(log10_bf: Floats) -> Ints:
 
 def posterior_probability(prior: ArrayLike, log10_bf: ArrayLike) -> Floats:
     return expit(logit(prior) + LN10 * np.asarray(log10_bf))
+
+
+def highest(values: Floats, count: int) -> Ints:
+    """The rows of the highest values, highest first. Ties keep their order, and NaN comes last."""
+    key = np.nan_to_num(-np.asarray(values, float), nan=np.inf)
+    last = min(count, len(key)) - 1
+    rows = np.flatnonzero(key <= np.partition(key, last)[last]) if len(key) else np.arange(0)
+    return rows[np.argsort(key[rows], kind="stable")][:count]
 
 
 def _ascending(values: Floats) -> tuple[Ints, Floats]:

@@ -69,7 +69,7 @@ class OneDesign:
 def command(run: Run, variant: VariantOptions, search: SearchOptions, one: OneDesign) -> None:
     """Find how many pools, people and reads give the most power for a budget.
 
-    The power is that of bhgen pool-test. Give --n-pools, --pool-size and --depth to rate one design.
+    The power is that of bhgen pool-test. --n-pools, --pool-size and --depth rate one design.
 
     Example: bhgen pool-design --n-pools 20 --pool-size 100 --depth 200 --maf 0.05 --odds-ratio 1.5
     """

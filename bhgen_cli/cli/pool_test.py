@@ -218,7 +218,7 @@ def _describe(run: Run, hyper: Hyper, pools: Pools, model: ModelOptions) -> None
     run.info(f"The dispersion between pools is {dispersion.value:.3g}.")
     if not has_replicates(pools):
         run.warn(
-            "With no replicate pools, the dispersion was learned as if no site were associated. "
+            "With an arm that lacks replicate pools, the dispersion was learned as if no site were associated. "
             "That is conservative if many are."
         )
     if dispersion.value - 2 * dispersion.standard_error > _SUSPECT_DISPERSION:

@@ -12,7 +12,7 @@ def reads_given_copies(alt, depth, chromosomes, error, dispersion):
     if dispersion > 0:
         variance = (1 - 2 * error) ** 2 * share * (1 - share) / (chromosomes / dispersion + 1)
         total = mean[1:-1] * (1 - mean[1:-1]) / variance[1:-1] - 1
-        probability[1:-1] = stats.betabinom.pmf(
+        probability[..., 1:-1] = stats.betabinom.pmf(
             alt, depth, mean[1:-1] * total, (1 - mean[1:-1]) * total
         )
     return probability
@@ -105,3 +105,66 @@ def fit_with_covariate(ref, alt, case, chromosomes, covariate, prior, grids):
         "log10_bf": np.log10(mass.sum() / by_effect[np.abs(grids[1]).argmin()]),
         **summarise(grids[1], mass / mass.sum()),
     }
+
+
+def pool_information(chromosomes, mean_depth, frequency, error, dispersion):
+    """The Fisher information for a pool's log odds, by differences of every probability."""
+    binomials = copies_given_odds(
+        chromosomes, special.logit(frequency) + np.array([-1e-4, 0, 1e-4])
+    )
+    total = 0.0
+    for depth in range(1, int(4 * mean_depth) + 20):
+        reads = np.arange(depth + 1)[:, None]
+        low, middle, high = (
+            binomials @ reads_given_copies(reads, depth, chromosomes, error, dispersion).T
+        )
+        information = np.sum(((high - low) / 2e-4) ** 2 / (middle + 1e-300))
+        total += stats.nbinom.pmf(depth, 10, 10 / (10 + mean_depth)) * information
+    return total
+
+
+def detection(n_pools, chromosomes, mean_depth, frequency, error):
+    copies = np.arange(chromosomes + 1)
+    means = mean_depth * (error + (1 - 2 * error) * copies / chromosomes)
+    for threshold in range(1, 10_000):
+        tails = stats.nbinom.sf(threshold - 1, 10, 10 / (10 + means))
+        if tails[0] < 0.1 / n_pools and tails[1] > 5 * tails[0]:
+            seen = stats.binom.pmf(copies, chromosomes, frequency) @ tails
+            return (1 - (1 - seen) ** (n_pools / 2)) ** 2
+    raise AssertionError("no threshold")
+
+
+def pool_people(rng, genotypes, sizes, depth, unevenness, error=0.01):
+    """Reads (ref, alt) of pools made of consecutive columns of `genotypes` [sites, people].
+
+    Each person's amount of DNA is drawn once, with coefficient of variation `unevenness`.
+    """
+    shares = []
+    for members in np.split(genotypes, np.cumsum(sizes), axis=1)[:-1]:
+        amounts = np.ones(members.shape[1])
+        if unevenness:
+            amounts = rng.gamma(unevenness**-2, size=members.shape[1])
+        shares.append(np.minimum(members @ amounts / (2 * amounts.sum()), 1))
+    shares = np.column_stack(shares)
+    reads = rng.poisson(depth * rng.gamma(10, 0.1, shares.shape))
+    alt = rng.binomial(reads, shares * (1 - error) + (1 - shares) * error)
+    return reads - alt, alt
+
+
+def draw_people(rng, frequencies, n_people):
+    limits = frequencies[:, None].astype(np.float32)
+    draws = rng.random((len(frequencies), n_people), np.float32)
+    return (draws < limits**2).astype(np.int8) + (draws < 1 - (1 - limits) ** 2)
+
+
+def pileup(reads, length, min_mapping_quality, min_base_quality):
+    """[position, ACGT] for unpaired pysam reads."""
+    counts = np.zeros((length, 4), int)
+    for read in reads:
+        if read.flag & 0xF04 or read.mapping_quality < min_mapping_quality:
+            continue
+        for index, position in read.get_aligned_pairs(matches_only=True):
+            base = read.query_sequence[index]
+            if base in "ACGT" and read.query_qualities[index] >= min_base_quality:
+                counts[position, "ACGT".index(base)] += 1
+    return counts

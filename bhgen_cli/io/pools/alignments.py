@@ -83,7 +83,10 @@ class AlignmentFile:
         if not self._file.has_index():
             raise DataError(f"{path} has no index. Sort it, and run samtools index on it.")
         self.lengths: dict[str, int] = {line["SN"]: line["LN"] for line in contigs}
-        self._checksums = {line["SN"]: line["M5"].lower() for line in contigs if "M5" in line}
+        # A BAM cut from a larger one often keeps its old checksums, but a CRAM needs them right.
+        self._checksums = {
+            line["SN"]: line["M5"].lower() for line in contigs if "M5" in line and self._is_cram
+        }
         self._names = {normal_chromosome(name): name for name in self.lengths}
         if reference:
             self._check_contigs(reference)
@@ -111,14 +114,14 @@ class AlignmentFile:
         for contig, length in self.lengths.items():
             # htslib would look for a CRAM's absent contig wherever the header says.
             if self._is_cram and contig not in reference.lengths:
-                raise self._wrong_reference(f"it lacks {contig}")
+                raise self.wrong_reference(f"it lacks {contig}")
             name = reference.name_of(contig)
             if name and reference.lengths[name] != length:
-                raise self._wrong_reference(
+                raise self.wrong_reference(
                     f"{name} has {reference.lengths[name]:,} bases there, not {length:,}"
                 )
 
-    def _wrong_reference(self, evidence: str) -> DataError:
+    def wrong_reference(self, evidence: str) -> DataError:
         assert self._reference
         return DataError(
             f"{self._reference.path} is the wrong reference for {self.path}: {evidence}. "
@@ -131,9 +134,9 @@ class AlignmentFile:
         if not (self._reference and name):
             return
         if not self._reference.name_of(name):
-            raise self._wrong_reference(f"it lacks {name}")
+            raise self.wrong_reference(f"it lacks {name}")
         if name in self._checksums and self._checksums[name] != self._reference.checksum(name):
-            raise self._wrong_reference(f"the checksum of {name} differs")
+            raise self.wrong_reference(f"the checksum of {name} differs")
 
     def name_of(self, contig: str) -> str | None:
         return contig if contig in self.lengths else self._names.get(normal_chromosome(contig))

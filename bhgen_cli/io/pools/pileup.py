@@ -26,8 +26,8 @@ from bhgen_cli.variants import Variants, normal_chromosome
 _WINDOW = 1 << 15
 _SITES_A_BLOCK = 8192
 _LONGEST_GAP = 4000  # between known sites that are counted in one sweep
-_MOST_MISMATCHES = 0.2  # as a share of bases; a wrong reference differs at three in four
-_ENOUGH_TO_JUDGE = 50
+_MOST_MISMATCHES = 0.2  # of known sites; a wrong reference has neither allele at half of them
+_ENOUGH_TO_JUDGE = 30
 _LETTERS = text([*BASES, "N"])
 
 
@@ -66,19 +66,19 @@ class Pileup:
             file.check_sequence(contig)
         if self._reference:
             reference = self._reference.bases(contig, start, stop)
-        reference = reference[rows]
         qualities = self._settings.min_mapping_quality, self._settings.min_base_quality
 
         def count(file: AlignmentFile) -> Array:
-            slots = file.count(contig, start, stop, qualities)[rows]
+            slots = file.count(contig, start, stop, qualities)
             same = np.flatnonzero(slots[:, UNKNOWN_BASE])  # bases stored as "="
             slots[same, reference[same]] += slots[same, UNKNOWN_BASE]
-            return slots[:, :4]
+            _check_agreement(file, slots[:, :4], reference, contig)
+            return slots[rows, :4]
 
-        counts = np.empty((len(reference), len(self._files), 4), np.int32)
+        counts = np.empty((len(reference[rows]), len(self._files), 4), np.int32)
         for pool, bases in enumerate(ordered_map(count, self._files, self._settings.threads)):
             counts[:, pool] = bases
-        return counts, reference
+        return counts, reference[rows]
 
     def _at_found_sites(
         self, targets: Intervals | None, shard: Shard | None
@@ -88,7 +88,6 @@ class Pileup:
         with self._ledger.progress("windows", len(windows)) as advance:
             for contig, start, stop in windows:
                 counts, reference = self._count(contig, start, stop, slice(None))
-                self._check_agreement(counts.sum(axis=1), reference, contig)
                 site, alt = find_candidates(counts, reference)
                 variants = unnamed_variants(
                     pa.repeat(pa.scalar(contig, pa.string()), len(site)),
@@ -127,16 +126,6 @@ class Pileup:
                     return position
                 found.append(position)
         return min(found, default=None)
-
-    def _check_agreement(self, totals: Array, reference: Ints, contig: str) -> None:
-        judged = (totals.max(axis=1) > 0) & (reference != UNKNOWN_BASE)
-        differing = (totals.argmax(axis=1) != reference)[judged]
-        if len(differing) >= _ENOUGH_TO_JUDGE and differing.mean() > 2.5 * _MOST_MISMATCHES:
-            raise DataError(
-                f"{self._settings.reference} is the wrong reference: the reads differ from it at "
-                f"{differing.mean():.0%} of the bases in part of {contig}. Give the FASTA file "
-                "that they were aligned to."
-            )
 
     def _at_known_sites(
         self, sites: Variants, passed: Bools | None, shard: Shard | None
@@ -203,6 +192,18 @@ class Pileup:
             reads[:, members] = found.ref, found.alt
         sites = replace(sites, ref=take(_LETTERS, ref), alt=take(_LETTERS, alt))
         return SiteBlock(sites.with_default_ids(), Reads.of(*reads))
+
+
+def _check_agreement(file: AlignmentFile, counts: Array, reference: Ints, contig: str) -> None:
+    """Unrelated sequences differ at three bases in four. A few bases of a window show that."""
+    covered = np.flatnonzero((counts[:, 0] | counts[:, 1]) + (counts[:, 2] | counts[:, 3]))
+    covered = covered[reference[covered] != UNKNOWN_BASE]
+    covered = covered[:: 1 + len(covered) // 1000]
+    differing = counts[covered].argmax(axis=1) != reference[covered]
+    if len(differing) >= _ENOUGH_TO_JUDGE and differing.mean() > 0.5:
+        raise file.wrong_reference(
+            f"the reads differ from it at {differing.mean():.0%} of the bases in part of {contig}"
+        )
 
 
 def _target_windows(targets: Intervals) -> set[tuple[str, int]]:

@@ -4,19 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow.compute as pc
-
 from bhgen_cli.errors import UsageError
 from bhgen_cli.io.genotypes.filters import VariantFilter
 from bhgen_cli.io.parts import Shard
 from bhgen_cli.io.pools.counts import read_count_table
 from bhgen_cli.io.pools.manifest import NO_COVARIATES, Manifest, read_manifest
-from bhgen_cli.io.pools.sites import NO_ALLELE, SiteBlock
+from bhgen_cli.io.pools.sites import SiteBlock
 from bhgen_cli.io.pools.sync import read_sync
 from bhgen_cli.io.pools.vcf import DepthReader
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.options import option
-from bhgen_cli.text import take, to_numpy
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class PoolSource:
         )
         if not given and not self.manifest.alignments:
             raise UsageError(
-                f"Give the reads with --vcf, --sync or --counts, or a bam column in {options.pools}."
+                f"Give the reads with --vcf, --sync, --counts or a bam column in {options.pools}."
             )
         self.name = given[0] if given else options.sites or f"the alignments in {options.pools}"
 
@@ -71,10 +68,8 @@ class PoolSource:
         """The sites that pass the filters by place, id and FILTER, and have an ALT allele."""
         for block in self._unfiltered(shard):
             block = block.take(self._chosen.keep(block.variants, block.passed))
-            lone = to_numpy(pc.equal(block.variants.alt, NO_ALLELE))
-            self._ledger.drop("variant", take(block.variants.id, lone), "no ALT allele")
-            if not lone.all():
-                yield block.take(~lone)
+            if len(block):
+                yield block
 
     def _unfiltered(self, shard: Shard | None) -> Iterator[SiteBlock]:
         options, manifest, ledger = self._options, self.manifest, self._ledger

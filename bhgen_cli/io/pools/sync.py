@@ -1,4 +1,4 @@
-"""PoPoolation2's sync format: contig, position, reference base, then A:T:C:G:N:del for each pool."""
+"""PoPoolation2's sync format: contig, position, reference base, and A:T:C:G:N:del a pool."""
 
 from collections.abc import Iterator
 from pathlib import Path

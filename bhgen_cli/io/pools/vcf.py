@@ -45,7 +45,7 @@ class DepthReader(VcfReader):
                 "and AD. bcftools mpileup -a AD adds them."
             )
 
-    def _block(self, chunk: bytes) -> SiteBlock:
+    def _block(self, chunk: bytearray) -> SiteBlock:
         with self._naming_faults(chunk):
             sites = vcf_records.scan(chunk, self._file.is_bcf)
             variants = self._variants(chunk, sites)
@@ -62,8 +62,8 @@ class DepthReader(VcfReader):
         self._ledger.drop("variant", take(variants.id, unclear), reason)
         return block.take(~unclear)
 
-    def _text_depths(self, chunk: bytes, sites: Array) -> tuple[Array, Array, Array]:
-        formats = [chunk[start : chunk.find(b"\t", start)] for start in sites["calls"].tolist()]
+    def _text_depths(self, chunk: bytearray, sites: Array) -> tuple[Array, Array, Array]:
+        formats = [bytes(chunk[at : chunk.find(b"\t", at)]) for at in sites["calls"].tolist()]
         places = {
             keys: [fields.index(key) if key in fields else -1 for key in (b"RD", b"AD")]
             for keys in set(formats)
@@ -83,7 +83,7 @@ class DepthReader(VcfReader):
         ref = depths(np.where(alt_only, rd, ad), np.zeros(len(sites), np.int64))
         return ref, depths(ad, sites["allele"] - alt_only), alt_only
 
-    def _binary_depths(self, chunk: bytes, sites: Array) -> tuple[Array, Array, Array]:
+    def _binary_depths(self, chunk: bytearray, sites: Array) -> tuple[Array, Array, Array]:
         ref, alt = np.full((2, len(sites), len(self.samples)), -1, np.int32)
         alt_only = np.zeros(len(sites), np.bool_)
         for row, site in enumerate(sites):

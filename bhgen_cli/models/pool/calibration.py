@@ -4,11 +4,13 @@ Sites like the study's own are simulated with no effect, and the statistic is di
 in each band of frequency (Bartlett's correction). The factor is never below 1.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from bhgen_cli.arrays import Floats
+from bhgen_cli.models.evidence import inflation
 from bhgen_cli.models.pool.linear import status_given_covariates
 from bhgen_cli.models.pool.quadrature import fit_sites
 from bhgen_cli.models.pool.study import (
@@ -19,9 +21,11 @@ from bhgen_cli.models.pool.study import (
     draw_shares,
     rate_variance,
 )
+from bhgen_cli.models.special import neg_log10_p_from_z
 
 _BAND_EDGES = np.array([0.001, 0.003, 0.007, 0.015, 0.04, 0.12])
 _LEAST_IN_BAND = 100
+_LARGEST_NULL = 12.0
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,12 @@ def calibrate(
     n_simulated: int,
     rng: np.random.Generator,
     threads: int,
+    assume_null: bool,
 ) -> Calibration:
+    """With `assume_null`, the sites' own statistics may raise the factors further.
+
+    That is for studies without replicates, in which drift of any shape is seen only there.
+    """
     fits = fit_sites(reads, pools, prior, dispersion, posterior=False, threads=threads)
     frequency = np.minimum(fits["frequency"], 1 - fits["frequency"])
     _, band, sizes = np.unique(
@@ -60,10 +69,12 @@ def calibrate(
     ratio = fit_sites(null, pools, prior, dispersion, posterior=False, threads=threads)["ratio"]
     control = _known_variance_statistic(null, pools, truth, error, dispersion)
     bands = [band[chosen] == b for b in range(len(sizes))]
-    return Calibration(
-        tuple(float(truth[members].mean()) for members in bands),
-        tuple(max(1.0, _controlled_mean(ratio[members], control[members])) for members in bands),
-    )
+    factors = [max(1.0, _controlled_mean(ratio[members], control[members])) for members in bands]
+    if assume_null:
+        factors = [
+            max(f, _evident_inflation(fits["ratio"][band == b])) for b, f in enumerate(factors)
+        ]
+    return Calibration(tuple(float(truth[members].mean()) for members in bands), tuple(factors))
 
 
 def _known_variance_statistic(
@@ -84,3 +95,13 @@ def _controlled_mean(ratio: Floats, control: Floats) -> float:
     centred = control - control.mean()
     slope = (centred @ ratio) / (centred @ centred + 1e-12)
     return float(ratio.mean() - slope * (control.mean() - 1))
+
+
+def _evident_inflation(ratio: Floats) -> float:
+    """Of the mean or the median, less its standard error, and with real signals capped."""
+    if len(ratio) < _LEAST_IN_BAND:
+        return 1.0
+    by_mean = float(np.minimum(ratio, _LARGEST_NULL).mean())
+    by_median = inflation(neg_log10_p_from_z(np.sqrt(ratio)))
+    noise = 1 / math.sqrt(len(ratio))
+    return max(by_mean * (1 - 1.4 * noise), by_median * (1 - 2.3 * noise))

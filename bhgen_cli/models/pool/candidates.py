@@ -5,7 +5,7 @@ import numpy as np
 from bhgen_cli.arrays import Array, Floats, Ints
 
 _LEAST_READS = 3
-_SURPRISE = 9.0  # a log likelihood ratio; error exceeds it about once in 100,000 tries
+_SURPRISE = 7.0  # a log likelihood ratio; error exceeds it about once in 10,000 tries
 _ERROR_RANGE = (1e-4, 0.02)  # for each wrong base
 
 

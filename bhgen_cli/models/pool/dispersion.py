@@ -29,7 +29,8 @@ class Dispersion:
 
 
 def has_replicates(pools: Pools) -> bool:
-    return len(pools) > pools.design.shape[1]
+    """Whether both arms can show how their pools vary."""
+    return 2 <= pools.case.sum() <= len(pools) - 2 and len(pools) > pools.design.shape[1]
 
 
 def learn_dispersion(reads: Reads, errors: Floats, pools: Pools) -> Dispersion:

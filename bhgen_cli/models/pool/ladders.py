@@ -37,7 +37,7 @@ def _rungs(chromosomes: int, resolution: float) -> tuple[Floats, Floats]:
     """Whole numbers at both ends, joined by a sine wave whose first and last steps are 1."""
     edge = math.ceil(_WHOLE_RUNGS * resolution)
     half = chromosomes / 2 - edge
-    pace = math.sqrt(_SQUARED_STEP / resolution / chromosomes)
+    pace = math.sqrt(_SQUARED_STEP / resolution / max(chromosomes, 1))
     count = math.ceil(2 * math.atan(half * pace) / pace)
     if half <= 0 or count > 1.6 * half:
         return np.arange(chromosomes + 1.0), np.ones(chromosomes + 1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bhgen_cli.arrays import Array, Floats, Ints
 from bhgen_cli.models.pool.calibration import Calibration, calibrate
-from bhgen_cli.models.pool.dispersion import Dispersion, learn_dispersion
+from bhgen_cli.models.pool.dispersion import Dispersion, has_replicates, learn_dispersion
 from bhgen_cli.models.pool.priors import FIRST_NODES, learn_prior
 from bhgen_cli.models.pool.study import PAPER_PRIOR, Pools, Prior, Reads
 from bhgen_cli.options import option
@@ -15,6 +15,7 @@ from bhgen_cli.parallel import seeded
 
 MIN_SITES = 30
 _COMMON_RATE = 0.05
+_ROUGH_MARGIN = 0.7
 _SAMPLE_CELLS = 24_000  # sites × pools
 _SAMPLE_SITES = (300, 6000)
 
@@ -127,7 +128,9 @@ def learn(sample: Sample, pools: Pools, options: ModelOptions, seed: int, thread
     if learns_prior:
         scouts = typical.take(slice(max(MIN_SITES, len(typical) // 6)))
         rough = learn_prior(scouts, pools, dispersion.value, FIRST_NODES, threads)
-        dispersion = dispersion_given(rough.errors)
+        # More error and more dispersion can explain the same reads. Starting from the low side
+        # of the rough estimate keeps its coarseness from settling the matter.
+        dispersion = dispersion_given(_ROUGH_MARGIN * rough.errors)
         learned = learn_prior(typical, pools, dispersion.value, rough.next_nodes, threads)
         prior, dispersion = learned.prior, dispersion_given(learned.errors)
     prior = replace(prior, effect_sd=options.effect_sd)
@@ -137,5 +140,8 @@ def learn(sample: Sample, pools: Pools, options: ModelOptions, seed: int, thread
         [typical.take(slice(n_simulated // 3)), common.take(slice(n_simulated // 20))]
     )
     rng = seeded(seed, "calibration")
-    calibration = calibrate(models, pools, prior, dispersion.value, n_simulated, rng, threads)
+    assume_null = options.dispersion is None and not has_replicates(pools)
+    calibration = calibrate(
+        models, pools, prior, dispersion.value, n_simulated, rng, threads, assume_null
+    )
     return Hyper(prior, dispersion, calibration, len(typical) if learns_prior else 0)

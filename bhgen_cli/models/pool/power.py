@@ -108,7 +108,7 @@ def _log_at_least(threshold: Array, mean: Array) -> Floats:
 
 
 def detection_threshold(scenario: Scenario, n_pools: Ints, sizes: Ints, depths: Floats) -> Floats:
-    """The least count of variant reads that error rarely gives and one copy gives far more often."""
+    """The fewest variant reads that error rarely gives and one copy gives far more often."""
     error = scenario.error_rate
     none, one = depths * error, depths * (error + (1 - 2 * error) / (scenario.ploidy * sizes))
 

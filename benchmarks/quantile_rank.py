@@ -81,7 +81,7 @@ def rows(work, quick):
         yield from _genome(work, 1_000_000, continuous)
         yield _sampler(work, continuous, 500 if quick else 1500)
     for form in ["bed"] if quick else ["bed", "pgen", "vcf.gz", "bcf"]:
-        yield _clumping(work, 10_000 if quick else 50_000, form)
+        yield _clumping(work, 50_000, form)
 
 
 def large_rows(work):

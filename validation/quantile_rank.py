@@ -82,6 +82,7 @@ def _simulated_checks():
         ("1,000 variants, none causal", 200, {"variants": 1000, "causal_share": 0}),
         ("20,000 variants, mean z 3", 40, {}),
         ("20,000 variants, mean z 2", 40, {"mean_z": 2}),
+        ("200,000 variants, mean z 4", 8, {"variants": 200_000, "mean_z": 4}),
         ("20,000 variants, useless annotations", 40, {"sensitivity": 0.5, "specificity": 0.5}),
     ]:
         rate, error = false_discovery_rate(replicates, 0.1, **settings)

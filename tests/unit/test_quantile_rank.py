@@ -9,6 +9,7 @@ from scipy.stats import norm
 from bhgen_cli.kernels.quantile_rank import Likelihood
 from bhgen_cli.mcmc.chains import Sampling
 from bhgen_cli.models.annotations import Annotations
+from bhgen_cli.models.quantile_rank.analysis import orders
 from bhgen_cli.models.quantile_rank.comparisons import rank_by_count, rank_linearly
 from bhgen_cli.models.quantile_rank.cutoff import cutoff_p
 from bhgen_cli.models.quantile_rank.quantile import (
@@ -167,7 +168,7 @@ def test_two_groups_matches_a_plain_fit():
     assert ranking.parameters[1].mean == pytest.approx(point[1], abs=2e-3)
     np.testing.assert_allclose(ranking.log10_bf, np.log10(density / null), atol=2e-3)
     associated = expit(ranking.score)
-    plain = expit(point[0] + point[1] * x + np.log(density / null))
+    plain = expit(point[0] + point[1] * x + np.log(0.9 * density / null))
     np.testing.assert_allclose(associated, plain, atol=5e-3)
     np.testing.assert_allclose(ranking.post_mean, associated * first / density, atol=2e-3)
     variance = associated * second / density - (associated * first / density) ** 2
@@ -209,3 +210,10 @@ def test_whole_studies_are_not_taken_for_cut_off(n):
         statistic = np.abs(rng.normal(0, sd, n))
         assert cutoff_p(statistic) is None
         assert cutoff_p(statistic.round(1)) is None
+
+
+def test_ties_go_to_the_smaller_p_and_then_to_the_earlier_row():
+    statistic, neg_log10_p, score = np.random.default_rng(6).integers(9, size=(3, 5000)) / 8
+    by_p, by_score = orders(statistic, neg_log10_p, score)
+    np.testing.assert_array_equal(by_p, np.lexsort((-statistic, -neg_log10_p)))
+    np.testing.assert_array_equal(by_score, np.lexsort((-statistic, -neg_log10_p, -score)))

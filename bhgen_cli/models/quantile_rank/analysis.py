@@ -126,9 +126,17 @@ def rank(
 
 def orders(statistic: Floats, neg_log10_p: Floats, score: Floats) -> tuple[Ints, Ints]:
     """The rows by p and by score, best first. Ties go to the smaller p, then to the earlier row."""
-    by_p = np.argsort(-statistic, kind="stable")
+    by_p = _descending(statistic)
     by_p = by_p[np.argsort(-neg_log10_p[by_p], kind="stable")]
-    return by_p, by_p[np.argsort(-score.round(_SCORE_DECIMALS)[by_p], kind="stable")]
+    return by_p, by_p[_descending(score.round(_SCORE_DECIMALS)[by_p])]
+
+
+def _descending(values: Floats) -> Ints:
+    """A stable order from two vectorised sorts, which together are quicker than a stable one."""
+    order = np.argsort(-values)
+    ordered = values[order]
+    tie: Ints = len(values) * np.cumsum(np.diff(ordered, prepend=ordered[0]) != 0)
+    return np.sort(tie + order) - tie
 
 
 def ranks(order: Ints) -> Ints:

@@ -24,7 +24,7 @@ def rank_linearly(statistic: Floats, predictors: Predictors) -> Ranking:
     rows, design = Rows.each(predictors, statistic), predictors.design
 
     def cross_products(run: slice) -> Floats:
-        both = np.vstack([design[:, run], statistic[run]])
+        both: Floats = np.vstack([design[:, run], statistic[run]])
         return both @ both.T
 
     products = np.sum(list(rows.map(cross_products, 1)), axis=0)

@@ -5,9 +5,9 @@
     slab: symmetric, and uniform on each of G pieces of |V| ≥ 1, with weights w = softmax(0, θ)
 
 The priors are N(−4, 4²) for the log odds of an average variant, N(0, s²) for each effect, and a
-fraction of an observation in each piece. The scale s is the likeliest of a few, so useless annotations
-are shrunk away. The score is the posterior log odds, at the mode of θ and averaged over a normal
-approximation to the posterior of γ.
+fraction of an observation in each piece. The scale s is the most probable of a few, so useless
+annotations are shrunk away. The score is the posterior log odds, at the mode of θ, averaged over
+a normal approximation for γ, and with the odds discounted by a tenth.
 """
 
 import math
@@ -32,6 +32,9 @@ _FIRST_EDGES = (*np.arange(1, 4, 0.25), 4.0, 4.5, 5.0, 6.0, 8.0)
 _INTERCEPT_MEAN, _INTERCEPT_SD = -4.0, 4.0
 # Prior scales of the effects, with their own prior probabilities.
 _EFFECT_SCALES = {2.0: 0.5, 1.0: 0.45, 0.5: 0.04, 0.25: 0.01}
+# A chance excess of small T passes for weak signals, and a deficit cannot undo that. Where all
+# true signals are strong, the fit finds about 4% too many. This factor on the odds keeps the FDR.
+_CAUTION = 0.9
 # The slab's density is tabulated at this many values of T to the unit.
 _GRID = 512
 
@@ -83,7 +86,8 @@ class _Slab:
 
 def _log_weights(theta: Floats) -> Floats:
     logits = np.append(0.0, theta)
-    return logits - log_sum_exp(logits)
+    log_weights: Floats = logits - log_sum_exp(logits)
+    return log_weights
 
 
 class _Posterior:
@@ -192,7 +196,7 @@ def rank_by_two_groups(statistic: Floats, predictors: Predictors, threads: int =
         log10_bf = log10_against_null(log_density, statistic[run])
         x = predictors.design[:, run].astype(np.float64)
         spread = np.sqrt(np.einsum("aj,aj->j", x, covariance @ x))
-        log_odds = _averaged_log_odds(gamma @ x + LN10 * log10_bf, spread)
+        log_odds = _averaged_log_odds(gamma @ x + math.log(_CAUTION) + LN10 * log10_bf, spread)
         prior_log_odds = log_odds - LN10 * log10_bf
         associated = expit(log_odds)
         sd = np.sqrt(associated * (variance + (1 - associated) * mean**2))

@@ -24,6 +24,7 @@ import numpy as np
 
 include "ibri/columns.pxi"
 include "ibri/likelihood.pxi"
+include "ibri/tempered.pxi"
 include "ibri/collapsed.pxi"
 include "ibri/maximised.pxi"
 include "ibri/genes.pxi"

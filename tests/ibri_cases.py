@@ -103,7 +103,9 @@ def draw(case):
         genotypes[copy] = np.where(rng.random(case.n) < share, 0, genotypes[original])
     if case.dosage:
         genotypes *= rng.choice([0.625, 1], genotypes.shape)
-    covariate = 1.0 * (rng.random(case.n) < np.where(genotypes[-2] > 0, 0.8, 0.3))
+    covariate = 1.0 * (
+        rng.random(case.n) < np.where(genotypes[len(genotypes) // 2 :][:2].any(axis=0), 0.8, 0.3)
+    )
     covariates = covariate[:, None][:, : int(case.covariate)]
     predictor = case.intercept + np.array(case.effect) @ genotypes + covariates.sum(axis=1)
     if case.binary:
@@ -136,6 +138,11 @@ def prepare(case):
     return data, reference.Enumeration(models, log_likelihood, load, prior)
 
 
+def _gap(found, exact):
+    """How hopeless a hopeless variant is, no sampler can say."""
+    return np.maximum(found, -2) - np.maximum(exact, -2)
+
+
 def errors(case, scan, seed=1):
     """The largest error of each kind, and the true log10 Bayes factor of the first gene."""
     data, exact = prepare(case)
@@ -161,10 +168,10 @@ def errors(case, scan, seed=1):
     ]
     if case.options != AIC:
         found["risk"] = findings.risk - [exact.probability(exact.models[:, v] > 0) for v in rows]
-    found["variant"] = findings.rows.log10_bf - [exact.log10_bf(v) for v in rows]
+    found["variant"] = _gap(findings.rows.log10_bf, [exact.log10_bf(v) for v in rows])
     if len(rows) > 1:
         within = [exact.log10_bf(v, exact.any_of(genes[data.gene[v]])) for v in rows]
-        found["within"] = findings.log10_bf_within_gene - within
+        found["within"] = _gap(findings.log10_bf_within_gene, within)
     if not case.options.maximised:
         found["load"] = findings.within.load_mean[0] / exact.mean_load(genes[0]) - 1
     return {k: float(np.abs(v).max()) for k, v in found.items()}, exact.log10_bf(genes[0])

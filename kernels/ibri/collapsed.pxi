@@ -44,12 +44,12 @@ cdef class Collapsed(Likelihood):
         return ratios
 
     cdef void move(self, Py_ssize_t v, double effect, int old, int new) noexcept nogil:
-        cdef Py_ssize_t j, e, c = self.column[v]
+        cdef Py_ssize_t j, e
         Likelihood.move(self, v, effect, old, new)
         cdef double amount = self.secant(new) - self.secant(old)
         for j in range(self.q):
             self.pull[j] -= amount * self.lean[v, j]
-        for e in range(self.entry_start[self.run_start[c]], self.entry_start[self.run_start[c + 1]]):
+        for e in range(self.first_entry(v), self.end_entry(v)):
             if not self.is_touched[self.sample[e]]:
                 self.is_touched[self.sample[e]] = True
                 self.touched[self.n_touched] = self.sample[e]

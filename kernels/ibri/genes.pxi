@@ -15,21 +15,6 @@ cdef struct Choice:
     double zero, plus, minus, log_scale
 
 
-cdef struct Product:
-    double factor, log_rest
-
-
-cdef inline void multiply(Product* product, double factor) noexcept nogil:
-    product.factor *= factor
-    if not 1e-100 < product.factor < 1e100:
-        product.log_rest += log(product.factor)
-        product.factor = 1
-
-
-cdef inline double log_of(Product product) noexcept nogil:
-    return product.log_rest + log(product.factor)
-
-
 cdef inline Choice likelihoods(Ratios ratios, double share) noexcept nogil:
     """Leaves out a sign that the share forbids, lest it push the others out of range."""
     cdef double plus = ratios.plus if share > 0 else -INFINITY
@@ -136,7 +121,7 @@ cdef class Genes:
         self.level, self.share, self.count = self.keep("cell", np.zeros((3, genes), np.int64))
         self.learned, self.cells = self.keep("proposal", np.zeros((2, genes, self.n_cells)))
         self.capped, self.pinned = np.zeros((2, rows), np.uint8)
-        self.cap = INFINITY
+        self.cap, data.capped = INFINITY, self.capped
         self.table, self.guess = np.empty((rows, 2, BINS)), np.empty((genes, self.n_cells))
         self.later = np.empty(rows)
         self.sums = {
@@ -341,6 +326,8 @@ cdef class Genes:
             total, odds = total_of(choice), self.table_inclusion(g, v, b)
             self.table_misleads |= choice.zero * (1 + odds) > 30 * total
             self.table_misleads |= (choice.plus + choice.minus) * (1 + odds) > (30 * odds + 0.1) * total
+            if choice.zero < total / 2 and odds > 1:
+                self.table_misleads |= not 1 / 50.0 < odds * choice.zero / total < 50
             if self.count[g] == (self.gamma[v] != 0):
                 choice.zero = 0
                 total = total_of(choice)

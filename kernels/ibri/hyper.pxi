@@ -15,6 +15,8 @@ cdef class Hyper(Moves):
     # levels), and that it is associated.
     cdef double[::1] activity, prior_prob
     cdef double[:, ::1] empty
+    # Added to a gene's log odds, so that a chain visits both its null and its association.
+    cdef const double[::1] handicap
     cdef uint8_t[::1] active, was_associated
 
     def __init__(self, data, problem, links, upper):
@@ -29,6 +31,7 @@ cdef class Hyper(Moves):
         self.shift, self.trial_theta = np.zeros(len(prior.theta)), np.empty_like(prior.theta)
         self.stamp = np.zeros(prior.theta.shape, np.int64)
         self.score, self.trial_score, self.activity, self.prior_prob = np.ones((4, self.n_genes))
+        self.handicap = np.zeros(self.n_genes)
         self.empty = np.empty((self.n_genes, self.n_levels))
         self.active, self.was_associated = np.zeros((2, self.n_genes), np.uint8)
 
@@ -67,7 +70,7 @@ cdef class Hyper(Moves):
     cdef inline double log_odds(self, Py_ssize_t g) noexcept nogil:
         """The chance that the gene is active over the chance that it is null."""
         cdef double activity = self.activity[g]
-        return log(activity / (1 - activity + activity * self.empty[g, self.n_levels - 1]))
+        return self.handicap[g] + log(activity / (1 - activity + activity * self.empty[g, self.n_levels - 1]))
 
     cdef inline double nudge(self, double x) noexcept nogil:
         """A step of random length that leaves the standard normal prior invariant."""

@@ -1,10 +1,29 @@
 # The likelihood, updated through carriers alone. `Trait` in Python describes state and basis.
 
+cdef enum:
+    SPARSE = 8
+
+
 cdef struct Ratios:
     # Log likelihoods of γ = +1 and γ = −1 against γ = 0.
     double plus, minus
     # Whether the gene's fitted load would be negative, which only the AIC allows.
     bint plus_reverses, minus_reverses
+
+
+cdef struct Product:
+    double factor, log_rest
+
+
+cdef inline void multiply(Product* product, double factor) noexcept nogil:
+    product.factor *= factor
+    if not 1e-100 < product.factor < 1e100:
+        product.log_rest += log(product.factor)
+        product.factor = 1
+
+
+cdef inline double log_of(Product product) noexcept nogil:
+    return product.log_rest + log(product.factor)
 
 
 cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
@@ -37,20 +56,30 @@ cdef hot combine(
 
 
 cdef hot shift_odds(
-    const double* odds, const double* change, Py_ssize_t n, double* shifted, double* gain
+    const double* odds, const double* change, Py_ssize_t n, double* shifted
 ) noexcept nogil:
-    """Moves every log odds. Products over blocks of people save most of the logarithms."""
-    cdef Py_ssize_t i, block
-    cdef double before, after
+    cdef Py_ssize_t i
     for i in range(n):
         shifted[i] = odds[i] * exp(change[i])
+
+
+cdef hot compare_states(
+    const double* odds, const double* others, Py_ssize_t n, double* gain
+) noexcept nogil:
+    """The log likelihood of the first odds over that of the others, in few logarithms."""
+    cdef Py_ssize_t i, block
+    cdef double first, second
     gain[0] = 0
     for block in range(0, n, 64):
-        before = after = 1
+        first = second = 1
         for i in range(block, min(block + 64, n)):
-            before *= 1 + odds[i]
-            after *= 1 + shifted[i]
-        gain[0] += log(before / after)
+            first *= 1 + odds[i]
+            second *= 1 + others[i]
+        if first + second < 1e300:
+            gain[0] += log(second / first)
+        else:
+            for i in range(block, min(block + 64, n)):
+                gain[0] += log((1 + others[i]) / (1 + odds[i]))
 
 
 cdef hot odds_to_probabilities(const double* odds, Py_ssize_t n, double* out) noexcept nogil:
@@ -74,6 +103,16 @@ cdef class Likelihood:
     cdef double[::1] score, information
     cdef double[:, ::1] lean
     cdef uint64_t[::1] fingerprint
+    # The rows added to `change`, and their carriers counted with repeats.
+    cdef int64_t[::1] changed
+    cdef Py_ssize_t n_changed, n_carriers
+    # The people whose `trial` state is new; −1 for everyone.
+    cdef int64_t[::1] listed
+    cdef Py_ssize_t n_listed
+    # A path weakens the `capped` rows' part of the likelihood to `strength`.
+    cdef const uint8_t[::1] capped
+    cdef bint is_tempered
+    cdef double strength
 
     def __init__(self, trait, columns, column):
         self.column, self.run_start = column, columns.run_start
@@ -90,7 +129,8 @@ cdef class Likelihood:
         self.score, self.information = np.zeros((2, len(column)))
         self.lean = np.zeros((len(column), self.q))
         self.fingerprint = np.zeros(len(column), np.uint64)
-        self.effect, self.up, self.down = 0, 1, 1
+        self.effect, self.up, self.down, self.strength = 0, 1, 1, 1
+        self.changed, self.listed = np.empty(len(column) + 1, np.int64), np.empty(self.n, np.int64)
         with nogil:
             self.summarise()
 
@@ -193,13 +233,48 @@ cdef class Likelihood:
                 for e in range(self.entry_start[r], self.entry_start[r + 1]):
                     self.state[self.sample[e]] += effect * amount
 
-    # Moves that touch everyone: begin, add columns, then try the change and perhaps commit it.
+    # Moves of many rows at once: begin, add rows, then try the change and perhaps commit it.
 
-    cdef inline void begin(self) noexcept nogil:
+    cdef inline Py_ssize_t first_entry(self, Py_ssize_t v) noexcept nogil:
+        return self.entry_start[self.run_start[self.column[v]]]
+
+    cdef inline Py_ssize_t end_entry(self, Py_ssize_t v) noexcept nogil:
+        return self.entry_start[self.run_start[self.column[v] + 1]]
+
+    cdef inline bint is_sparse(self) noexcept nogil:
+        """Whether so few people change that the coefficients can stay where they are."""
+        return self.n_carriers * SPARSE < self.n
+
+    cdef void begin(self) noexcept nogil:
         memset(&self.change[0], 0, self.n * sizeof(double))
+        self.n_changed = self.n_carriers = 0
 
-    cdef inline void add(self, Py_ssize_t v, double amount) noexcept nogil:
+    cdef double try_sparse(self) noexcept nogil:
+        """Lists the changed people, once each, with their new states."""
+        cdef Py_ssize_t k, e, i
+        cdef double gain = 0, now, change
+        cdef Product ratio = Product(1, 0)
+        self.n_listed = 0
+        for k in range(self.n_changed):
+            for e in range(self.first_entry(self.changed[k]), self.end_entry(self.changed[k])):
+                i = self.sample[e]
+                now, change, self.change[i] = self.state[i], self.change[i], 0
+                if change:
+                    self.listed[self.n_listed] = i
+                    self.n_listed += 1
+                    if self.binary:
+                        self.trial[i] = now * exp(change)
+                        multiply(&ratio, (1 + now) / (1 + self.trial[i]))
+                    else:
+                        self.trial[i] = now + change
+                        gain -= change * (now + change / 2)
+        return gain + log_of(ratio)
+
+    cdef void add(self, Py_ssize_t v, double amount) noexcept nogil:
         cdef Py_ssize_t r, e
+        self.changed[self.n_changed] = v
+        self.n_changed += 1
+        self.n_carriers += self.end_entry(v) - self.first_entry(v)
         for r in range(self.run_start[self.column[v]], self.run_start[self.column[v] + 1]):
             for e in range(self.entry_start[r], self.entry_start[r + 1]):
                 self.change[self.sample[e]] += amount * self.value[r]
@@ -208,9 +283,11 @@ cdef class Likelihood:
         """The gain in log likelihood from `change` plus `step` in the coefficients."""
         cdef Py_ssize_t i
         cdef double gain = 0, precision
+        self.n_listed = -1
         combine(&self.basis[0, 0], &self.step[0], self.q, self.n, &self.change[0])
         if self.binary:
-            shift_odds(&self.state[0], &self.change[0], self.n, &self.trial[0], &gain)
+            shift_odds(&self.state[0], &self.change[0], self.n, &self.trial[0])
+            compare_states(&self.trial[0], &self.state[0], self.n, &gain)
             return gain
         for i in range(self.n):
             self.trial[i] = self.state[i] + self.change[i]
@@ -226,6 +303,8 @@ cdef class Likelihood:
         project(&self.basis[0, 0], &self.scratch[0], self.q, self.n, &self.step[0])
 
     cdef double try_change(self) noexcept nogil:
+        if self.is_sparse():
+            return self.try_sparse()
         self.regress_change()
         return self.try_step()
 
@@ -237,6 +316,10 @@ cdef class Likelihood:
 
     cdef void commit(self) noexcept nogil:
         cdef Py_ssize_t j
+        if self.n_listed >= 0:
+            for j in range(self.n_listed):
+                self.state[self.listed[j]] = self.trial[self.listed[j]]
+            return
         memcpy(&self.state[0], &self.trial[0], self.n * sizeof(double))
         for j in range(self.q):
             self.coefficients[j] += self.step[j]
@@ -259,3 +342,11 @@ cdef class Likelihood:
             self.state[i] = (
                 self.base[i] * exp(self.change[i]) if self.binary else self.base[i] + self.change[i]
             )
+
+    cdef double evidence(self) noexcept nogil:
+        """The log likelihood that the capped rows add."""
+        return 0
+
+    cdef double heat(self, double strength) noexcept nogil:
+        """Sets the strength, and returns the gain in the tempered log likelihood."""
+        return 0

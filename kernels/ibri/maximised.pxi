@@ -28,12 +28,9 @@ cdef bint solve(double* matrix, double* x, Py_ssize_t size) noexcept nogil:
 
 
 cdef class Maximised(Likelihood):
-    """`strength` < 1 mixes in the model without the `capped` rows, for a path to their null."""
-
     cdef bint signed_loads, reverses, is_known
-    cdef double strength, known
+    cdef double known
     cdef const int64_t[::1] gene
-    cdef const uint8_t[::1] capped
     cdef int8_t[::1] gamma
     cdef int64_t[::1] included, place, touched, genes
     cdef Py_ssize_t n_included, n_touched, size
@@ -44,8 +41,8 @@ cdef class Maximised(Likelihood):
     def __init__(self, trait, columns, column, gene, signed_loads):
         Likelihood.__init__(self, trait, columns, column)
         size = self.q + MOST_LOADS
-        self.gene, self.signed_loads, self.has_loads, self.strength = gene, signed_loads, False, 1
-        self.capped, self.gamma = np.zeros(len(gene), np.uint8), np.zeros(len(gene), np.int8)
+        self.gene, self.signed_loads, self.has_loads = gene, signed_loads, False
+        self.gamma = np.zeros(len(gene), np.int8)
         self.included, self.genes = np.empty(len(gene), np.int64), np.empty(size, np.int64)
         self.place, self.touched = np.full((2, self.n), -1, np.int64)
         self.predictor = np.log(np.maximum(trait.state, 1e-300)) if self.binary else trait.state
@@ -88,6 +85,14 @@ cdef class Maximised(Likelihood):
         """Empties the model."""
         self.gamma[:] = 0
         self.n_included, self.is_known = 0, False
+
+    cdef double evidence(self) noexcept nogil:
+        return self.fit(False) - self.fit(True)
+
+    cdef double heat(self, double strength) noexcept nogil:
+        cdef double rise = strength - self.strength
+        self.strength, self.is_known = strength, False
+        return rise * self.evidence()
 
     cdef double objective(self, Py_ssize_t gene) noexcept nogil:
         """Also sets `reverses`: whether that gene's fitted load is negative."""

@@ -123,7 +123,9 @@ cdef class Moves(Genes):
         cdef double information = 1 / LOAD_SD ** 2
         for v in range(self.start[g], self.start[g + 1]):
             if self.gamma[v] and self.effect_of(v, load) == load:
-                information += load * load * self.data.information[v]
+                information += load ** 2 * self.data.information[v] * (
+                    self.data.strength if self.capped[v] else 1
+                )
         return 2 / sqrt(information)
 
     cdef void update_load(self, Py_ssize_t g) noexcept nogil:

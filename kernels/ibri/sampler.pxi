@@ -26,11 +26,9 @@ cdef class Sampler(Hyper):
     cdef int8_t[:, ::1] model_gamma
 
     def __init__(self, data, problem, links, upper, sets):
-        cdef Py_ssize_t g, v, c
+        cdef Py_ssize_t g, v
         Hyper.__init__(self, data, problem, links, upper)
         self.maximised = data if isinstance(data, Maximised) else None
-        if self.maximised is not None:
-            self.maximised.capped = self.capped
         self.set_start, self.set_member, self.rivals = sets.start, sets.member, links.rivals
         self.rate, self.held = np.ones(self.n_genes), -1
         self.typical = self.keep("typical", np.zeros(self.n_genes))
@@ -47,20 +45,16 @@ cdef class Sampler(Hyper):
             for g in range(self.n_genes):
                 self.guess_cells(g)
                 for v in range(self.start[g], self.start[g + 1]):
-                    c = self.data.column[v]
-                    self.cost[g] += 50 + self.data.entry_start[self.data.run_start[c + 1]]
-                    self.cost[g] -= self.data.entry_start[self.data.run_start[c]]
+                    self.cost[g] += 50 + self.data.end_entry(v) - self.data.first_entry(v)
 
-    def focus(self, rate, capped, double cap, Py_ssize_t held):
-        """Sets what the next sweeps target, and where they spend their time."""
-        self.rate, self.held = rate, held
+    def focus(self, rate, capped, Py_ssize_t held, bint tempered):
+        """Returns to the posterior itself, ready for a path, and sets where sweeps spend their time."""
+        self.rate, self.held, self.handicap = rate, held, np.zeros(self.n_genes)
         np.asarray(self.capped)[:] = capped
-        self.set_cap(cap)
+        self.cap, self.data.strength, self.data.is_tempered = INFINITY, 1, tempered
 
-    cdef void set_cap(self, double cap) noexcept nogil:
-        self.cap = cap
-        if self.maximised is not None:
-            self.maximised.strength, self.maximised.is_known = min(cap, 1), False
+    def set_handicap(self, handicap):
+        self.handicap = handicap
 
     cdef void rebuild(self) noexcept nogil:
         """Derives all else from `state`, which also sheds rounding errors."""
@@ -134,6 +128,8 @@ cdef class Sampler(Hyper):
 
     cdef void refine(self, Py_ssize_t g, double weight) noexcept nogil:
         self.gibbs(g, weight if g == self.held or self.typical[g] >= FREQUENT else 0)
+        if self.warming and g == self.held:
+            self.note_cell(g, weight)
         self.update_links(g)
         if self.n_levels * self.n_shares > 1:
             self.update_level_and_share(g)
@@ -147,7 +143,8 @@ cdef class Sampler(Hyper):
     cdef inline bint is_due(self, double rate) noexcept nogil:
         return rate >= 1 or self.uniform() < rate
 
-    cdef void sweep(self) noexcept nogil:
+    cdef void sweep(self, double shared_rate) noexcept nogil:
+        """`shared_rate` is how often to update what all genes share."""
         cdef Py_ssize_t g, h, pair, repeats
         cdef double every = 0, associated = 0
         self.set_hits[:] = 0
@@ -167,16 +164,17 @@ cdef class Sampler(Hyper):
         for g in range(self.n_genes):
             every += self.rate[g] * self.cost[g]
             if self.count[g]:
-                associated += self.rate[g] * 3 * (self.cost[g] + 2 * self.data.n)
+                associated += self.rate[g] * 3 * self.cost[g]
         # Associated genes mix more slowly than the rest, so they get an equal share of the time.
         repeats = <Py_ssize_t>min(max(every / (associated + 1), 1), MOST_REPEATS)
         for _ in range(repeats):
             for g in range(self.n_genes):
                 if self.count[g] and self.is_due(self.rate[g]):
                     self.refine(g, 1.0 / repeats)
-        if self.data.has_loads:
+        if self.data.has_loads and self.is_due(shared_rate):
             self.update_coefficients()
-        self.update_hyper()
+        if self.is_due(shared_rate):
+            self.update_hyper()
 
     cdef void orient(self) noexcept nogil:
         """Flips each gene whose fitted load is negative: the same model, read the right way."""
@@ -231,7 +229,7 @@ cdef class Sampler(Hyper):
         with nogil:
             self.rebuild()
             for sweep in range(sweeps):
-                self.sweep()
+                self.sweep(1)
                 if self.maximised is not None and self.maximised.signed_loads:
                     self.orient()
                 self.trace(&trace[sweep, 0])
@@ -239,30 +237,36 @@ cdef class Sampler(Hyper):
                     self.count_model()
             if warming:
                 for g in range(self.n_genes):
-                    self.typical[g] = (self.typical[g] + 3 * self.chances[0, g] / sweeps) / 4
-                    self.retune(g)
+                    if self.rate[g] >= 1:
+                        self.typical[g] = (self.typical[g] + 3 * self.chances[0, g] / sweeps) / 4
+                        self.retune(g)
         return traces
 
     cdef double move_cap(self, double cap) noexcept nogil:
-        """Returns the change in log likelihood."""
-        cdef Py_ssize_t v
-        cdef double load, gain
-        if self.maximised is not None:
-            gain = -self.maximised.objective(-1)
-            self.set_cap(cap)
-            return gain + self.maximised.objective(-1)
-        self.data.begin()
-        for v in range(self.n_rows):
-            if self.gamma[v] and self.capped[v]:
-                load = self.load[self.gene[v]]
-                self.data.add(v, self.gamma[v] * (min(load, cap) - min(load, self.cap)))
+        """Returns the gain in log likelihood."""
+        cdef double gain
+        self.add_capped(self.cap, cap)
         gain = self.data.try_change()
         self.data.commit()
         self.cap = cap
         return gain
 
-    def travel(self, rng, const double[::1] caps):
-        """Steps the cap through `caps`, sweeping after each. Returns each step's gain."""
+    cdef void add_capped(self, double low, double high) noexcept nogil:
+        """Begins the change that raising the cap would make."""
+        cdef Py_ssize_t v
+        cdef double load
+        self.data.begin()
+        for v in range(self.n_rows):
+            if self.gamma[v] and self.capped[v]:
+                load = self.load[self.gene[v]]
+                self.data.add(v, self.gamma[v] * (min(load, high) - min(load, low)))
+
+    def evidence(self):
+        """The log likelihood that the capped rows add just now."""
+        return self.data.evidence()
+
+    def travel(self, rng, const double[::1] strengths, const double[::1] caps):
+        """Steps through these targets, sweeping after each. Returns each step's gain."""
         cdef Py_ssize_t step
         gains = np.zeros(len(caps))
         cdef double[::1] gain = gains
@@ -270,6 +274,12 @@ cdef class Sampler(Hyper):
         with nogil:
             self.rebuild()
             for step in range(caps.shape[0]):
-                gain[step] = self.move_cap(caps[step])
-                self.sweep()
+                if caps[step] > self.cap:
+                    gain[step] += self.move_cap(caps[step])
+                if strengths[step] != self.data.strength:
+                    self.add_capped(0, self.cap)
+                    gain[step] += self.data.heat(strengths[step])
+                if caps[step] < self.cap:
+                    gain[step] += self.move_cap(caps[step])
+                self.sweep(0.15)
         return gains

@@ -89,7 +89,7 @@ class Ensemble:
         ]
         everyone = np.ones(len(problem.sizes))
         for sampler in self.samplers:
-            sampler.focus(everyone, False, np.inf, target.held)
+            sampler.focus(everyone, False, target.held, False)
 
     def sweep_cost(self, rate: Floats | float = 1.0) -> float:
         """Roughly, in visits to a carrier."""

@@ -13,7 +13,7 @@ from bhgen_cli.mcmc.chains import LOG10_BF_ERROR_TARGET, Samples, Sampling, batc
 from bhgen_cli.models.ibri.chain import Ensemble, Parameters, Sets, Sums, Target
 from bhgen_cli.models.ibri.data import Data
 from bhgen_cli.models.ibri.joint_prior import JointPrior, marginals
-from bhgen_cli.models.ibri.path import LOOSE, TIGHT, Paths
+from bhgen_cli.models.ibri.path import LOOSE, MEDIUM, TIGHT, Paths
 from bhgen_cli.models.ibri.prior import IbriOptions
 from bhgen_cli.models.ibri.problem import FLOOR, Problem, Within
 from bhgen_cli.models.ibri.results import Findings, log_null_from_odds
@@ -23,6 +23,7 @@ from bhgen_cli.models.special import LN10, logit
 N_MODELS = 25
 # A chain's estimate of a null less likely than this rests on states that it may never see.
 _RARE_NULL = 0.005
+_PROBABLE = 0.7
 _TARGET = LOG10_BF_ERROR_TARGET * LN10
 
 
@@ -98,8 +99,9 @@ def _mean(batches: Floats) -> Floats:
     return mean
 
 
-def _relative_error(batches: Floats) -> Floats:
-    return batch_error(batches) / _mean(batches)
+def _odds_error(chances: Floats) -> Floats:
+    """Of the log odds of their mean."""
+    return batch_error(chances) / (_mean(chances) * _mean(1 - chances))
 
 
 class _Posterior:
@@ -111,11 +113,11 @@ class _Posterior:
         self.batches = ensemble.target.split(samples.batches)
         self.chance, self.square, self.null, self.prior_chance = _mean(self.batches.chances)
         self.log_odds = np.log(self.chance) - np.log(self.null)
-        self.errors = _relative_error(self.batches.chances[:, :, 0])
-        self.errors += _relative_error(self.batches.chances[:, :, 2])
+        self.errors = _odds_error(self.batches.chances[:, :, 0])
         self.paths = Paths(ensemble, self.chance)
         self.nulls: dict[str, Sums] = {}
         self.ratios: dict[str, float] = {}
+        self.all_null: dict[tuple[int, ...], float | None] = {}
 
     def _remember(self, key: str, compute: Callable[[], tuple[float, ...]]) -> Floats:
         return self.sampling.remember(key, lambda: {"values": np.array(compute())})["values"]
@@ -136,26 +138,26 @@ class _Posterior:
                 advance(1)
 
     def _gene_odds(self, g: int) -> tuple[float, float]:
-        """The likelihood ratio of association, times its odds when the gene has no effect."""
+        if found := self.paths.log_odds(g, float(self.log_odds[g])):
+            return found
+        # The likelihood ratio of association, times its odds when the gene has no effect.
         rows = self.problem.gene == g
         ratio = self.paths.log_ratio(self.paths.leg(f"gene {g}", rows, held=g), TIGHT)
         # Only a probable gene has a say in α and δ.
         has_say = self.chance[g] > 0.02 and not self.ensemble.target.upper.is_fixed
-        prior = (self._at_null(rows) if has_say else self.batches).chances[:, :, 3, g]
-        error = math.hypot(ratio.error, float(_relative_error(prior) / (1 - _mean(prior))))
+        prior = (self._at_null(rows, exact=True) if has_say else self.batches).chances[:, :, 3, g]
+        error = math.hypot(ratio.error, float(_odds_error(prior)))
         return ratio.value + float(logit(_mean(prior))), error
 
-    def _at_null(self, rows: Bools) -> Sums:
-        """The posterior in which these rows have no effect."""
-        name, genes = _name_of(rows), np.unique(self.problem.gene[rows])
+    def _at_null(self, rows: Bools, exact: bool = False) -> Sums:
+        """The posterior in which these rows have no effect; `exact` for their gene's prior odds."""
+        name, g = _name_of(rows) + "!" * exact, self.problem.gene[rows][0]
         if name not in self.nulls:
             leg = replace(self.paths.leg(name, rows), rate=np.ones(len(self.chance)))
             self.nulls[name] = self.paths.at_null(
                 leg,
                 int(np.clip(2e7 / self.ensemble.sweep_cost(), 20, 100)),
-                lambda sums: (
-                    len(genes) > 1 or bool(_relative_error(sums.chances[:, :, 3, genes[0]]) < 0.055)
-                ),
+                lambda sums: not exact or bool(_odds_error(sums.chances[:, :, 3, g]) < 0.06),
             )
         return self.nulls[name]
 
@@ -189,7 +191,7 @@ class _Posterior:
 
     def _set_log_null(self, k: int, rows: Bools) -> float:
         """Sets with the same probable genes share one path; the chain at its end does the rest."""
-        core = rows & (self.chance > 0.7)[self.problem.gene]
+        core = rows & (self.chance > _PROBABLE)[self.problem.gene]
         if core.any():
             rest_null = 1 - float(_mean(self._at_null(core).sets)[k])
             if rest_null > 0.05:
@@ -199,13 +201,26 @@ class _Posterior:
 
     def _log_share(self, rows: Bools) -> float:
         """log Z(these rows have no effect) − log Z."""
-        name, g = _name_of(rows), self.problem.gene[rows][0]
-        if np.array_equal(rows, self.problem.gene == g):
-            null_anyway = _mean(self._at_null(rows).chances)[2, g]
-            return float(log_null_from_odds(self.log_odds)[g] - np.log(null_anyway))
+        name, genes = _name_of(rows), np.unique(self.problem.gene[rows])
+        if self.problem.sizes[genes].sum() == rows.sum() and np.all(self.chance[genes] > _PROBABLE):
+            log_null = self._log_all_null(tuple(genes.tolist()))
+            if log_null is not None:
+                return log_null - np.log(_mean(self._at_null(rows).chances)[2, genes]).sum().item()
         if name not in self.ratios:
-            self.ratios[name] = self.paths.log_ratio(self.paths.leg(name, rows), TIGHT).value
+            self.ratios[name] = self.paths.log_ratio(self.paths.leg(name, rows), MEDIUM).value
         return -self.ratios[name]
+
+    def _log_all_null(self, genes: tuple[int, ...]) -> float | None:
+        """By the chain rule, if handicaps can measure each gene given that those before are null."""
+        *earlier, g = genes
+        if not earlier:
+            return float(log_null_from_odds(self.log_odds)[g])
+        if genes not in self.all_null:
+            before = self._log_all_null(tuple(earlier))
+            self.all_null[genes] = None
+            if before is not None and (found := self.paths.log_odds(g, self.log_odds[g], earlier)):
+                self.all_null[genes] = before - float(np.logaddexp(0, found.value))
+        return self.all_null[genes]
 
 
 def _name_of(rows: Bools) -> str:

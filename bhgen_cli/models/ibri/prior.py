@@ -82,7 +82,8 @@ class UpperPrior:
 
     @staticmethod
     def fixed() -> "UpperPrior":
-        return UpperPrior(False, False, np.zeros(0), np.zeros((0, 1)), np.zeros((0, 1)))
+        """For one gene alone, which is then active with probability ½."""
+        return UpperPrior(True, False, np.zeros(0), np.zeros((0, 1)), np.zeros((0, 1)))
 
     @property
     def is_fixed(self) -> bool:

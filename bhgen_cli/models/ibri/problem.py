@@ -60,7 +60,7 @@ class Problem:
             # Under a prior with no favoured sign, a model and its mirror image are one fit.
             signed = self.prior.shares.tolist() == [0.5]
             return kernel.Maximised(self.trait, self.runs, self.column, self.gene, signed)
-        kind = kernel.Collapsed if collapsed else kernel.Likelihood
+        kind = kernel.Collapsed if collapsed else kernel.Tempered
         return kind(self.trait, self.runs, self.column)
 
     def only(self, rows: Ints, level_weight: Floats) -> "Problem":

@@ -135,8 +135,11 @@ def _prior_key(problem: Problem) -> Ints:
     return np.unique(problem.theta[:, 0], return_inverse=True)[1]
 
 
-def _log_bf_by_path(ensemble: Ensemble, tolerance: float) -> tuple[float, float]:
+def _log_bf_by_chain(ensemble: Ensemble, guess: float, tolerance: float) -> tuple[float, float]:
     paths = Paths(ensemble, np.ones(1))
+    prior = float(logit(ensemble.target.problem.chance_of_any()[0] / 2))
+    if found := paths.log_odds(0, prior + guess):
+        return found.value - prior, found.error
     every_row = np.ones(len(ensemble.twins), np.bool_)
     return paths.log_ratio(paths.leg("gene", every_row, held=0), tolerance)
 
@@ -198,7 +201,7 @@ class _Block:
         sums = ensemble.target.split(samples.means)
         self.sums["rows"][:, rows], self.sums["genes"][:, g] = sums.rows, sums.genes[:, 0]
         self.sums["marks"][g] = sums.marks[0]
-        self.log_bf[g], self.error[g] = _log_bf_by_path(ensemble, TIGHT)
+        self.log_bf[g], self.error[g] = _log_bf_by_chain(ensemble, self.log_bf[g], TIGHT)
         self.converged[g] = samples.converged and self.error[g] < LOG10_BF_ERROR_TARGET * LN10
 
     def _log_unmarked(self, within: Within) -> Floats:
@@ -230,6 +233,6 @@ class _Block:
             [seeded(self.sampling.seed, name)], log_any, log_any, 600
         )
         if not trusted:
-            log_bf = _log_bf_by_path(_one_gene(rest, name, self.sampling), LOOSE)[0]
+            log_bf = _log_bf_by_chain(_one_gene(rest, name, self.sampling), log_bf, LOOSE)[0]
         whole = self.log_bf[g] + math.log(self.any_row[g])
         return float(log_total + log_any[0] + log_bf - whole)

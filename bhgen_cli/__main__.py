@@ -26,6 +26,8 @@ def main() -> None:
     # These must precede NumPy's import. Threads are ours to hand out; BLAS's own would fight them.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[variable] = "1"
+    # Arrow's own allocator reserves gigabytes of address space, which `ulimit -v` counts.
+    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
     sys.meta_path.insert(0, _HidePandasFromArrow())
     # Imports make many objects and no garbage; searching them took a third of the start-up.
     gc.set_threshold(200_000)

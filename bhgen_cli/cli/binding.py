@@ -20,6 +20,8 @@ from bhgen_cli.errors import UsageError
 from bhgen_cli.io.config import read_config
 from bhgen_cli.options import Option
 
+# One of these on the command line replaces any of them in a config.
+_GENOTYPE_FLAGS = ("vcf", "bfile", "pfile")
 _METAVARS = {Path: "FILE", int: "N", float: "X", bool: " "}
 
 
@@ -41,7 +43,7 @@ class _Flag:
         if self.is_tuple:
             kind, default = list[str], [str(value) for value in default]
         declared = typer.Option(
-            f"{self.spelling}/--no-{self.spelling[2:]}" if default is True else self.spelling,
+            self.spelling,
             help=self.option.help.replace("[", r"\["),
             metavar=self.option.metavar or _METAVARS.get(self.item_type),
             show_default=",".join(default) if shown and self.is_tuple else shown,
@@ -50,6 +52,11 @@ class _Flag:
             readable=False,
         )
         return _keyword(self.name, Annotated[kind | None, declared], default)
+
+    def negation(self) -> inspect.Parameter:
+        """Lets the command line turn off a switch that a config turned on."""
+        declared = typer.Option(f"--no-{self.spelling[2:]}", hidden=True)
+        return _keyword(f"no_{self.name}", Annotated[bool, declared], False)
 
     def parse(self, value: Any) -> Any:
         if not self.is_tuple:
@@ -130,11 +137,16 @@ def _apply_config(flags: dict[str, _Flag], ctx: typer.Context, config: Path | No
 
 def _resolve(flags: dict[str, _Flag], ctx: typer.Context, given: dict[str, Any]) -> dict[str, Any]:
     values = {name: flag.parse(given[name]) for name, flag in flags.items()}
+    sources = {name: getattr(ctx.get_parameter_source(name), "name", "") for name in flags}
+    typed_genotypes = any(sources.get(name) == "COMMANDLINE" for name in _GENOTYPE_FLAGS)
     for name, flag in flags.items():
-        source = ctx.get_parameter_source(name)
-        unset = source is None or source.name == "DEFAULT"
-        if unset and values["preset"] == "paper" and flag.option.paper is not None:
-            values[name] = flag.option.paper
+        paper = flag.option.paper
+        if given.get(f"no_{name}"):
+            values[name] = False
+        elif sources[name] == "DEFAULT" and values["preset"] == "paper" and paper is not None:
+            values[name] = paper
+        elif name in _GENOTYPE_FLAGS and typed_genotypes and sources[name] != "COMMANDLINE":
+            values[name] = ()
     return values
 
 
@@ -168,6 +180,7 @@ def _bind(module: types.ModuleType, words: tuple[str, ...]) -> Callable[..., int
     )
     parameters = [_keyword("ctx", typer.Context, inspect.Parameter.empty)]
     parameters += [flag.parameter() for flag in flags.values()]
+    parameters += [flag.negation() for flag in flags.values() if flag.item_type is bool]
     parameters.append(_keyword("config", Annotated[Path | None, config], None))
     invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -99,6 +99,9 @@ class Run(Ledger):
             self._seconds[name] = self._seconds.get(name, 0) + time.perf_counter() - start
 
     def stop_if_dry(self, plan: str) -> None:
+        """Call it between reading and fitting."""
+        for name in ("variants", "genes") if self.resolved.get("genes") else ("variants",):
+            self._spare_inputs(self.final_path(self._table_suffix(name)))
         if self.options.dry_run:
             self._finding["summary"] = f"Dry run. {plan}"
             raise EarlyEnd
@@ -151,10 +154,12 @@ class Run(Ledger):
 
     def path(self, suffix: str) -> Path:
         """Where to write PREFIX.suffix for now."""
-        final = self.final_path(suffix)
-        if final.exists() and self._is_input(final):
-            raise UsageError(f"--out would overwrite the input {final}. Choose another prefix.")
-        return self._staging.temporary(final)
+        self._spare_inputs(self.final_path(suffix))
+        return self._staging.temporary(self.final_path(suffix))
+
+    def _spare_inputs(self, output: Path) -> None:
+        if output.exists() and self._is_input(output):
+            raise UsageError(f"--out would overwrite the input {output}. Choose another prefix.")
 
     def _is_input(self, path: Path) -> bool:
         return any(Path(name).exists() and path.samefile(name) for name in self.inputs)

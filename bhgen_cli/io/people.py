@@ -1,6 +1,7 @@
 """A table with a row for each person, matched to the genotyped samples."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from bhgen_cli.arrays import Bools, Ints
 from bhgen_cli.errors import DataError
 from bhgen_cli.io.genotypes.samples import UNKNOWN, Samples, sex_codes
-from bhgen_cli.io.tables import Table, read_table
+from bhgen_cli.io.tables import Table, first_lines, read_table
+from bhgen_cli.io.tables.source import is_parquet
 from bhgen_cli.ledger import Ledger
 
 _PEDIGREE = ("FID", "IID", "SID", "PAT", "MAT")
@@ -29,17 +31,17 @@ class PeopleTable:
     @staticmethod
     def of_plink(table: Table) -> "PeopleTable":
         names = [name for name in table.names if name not in (*_PEDIGREE, "SEX")]
+        # A .fam's trait is its sixth column; any after that must be asked for.
+        names = names[:1] if table.path.suffix == ".fam" else names
         return PeopleTable(table, np.arange(len(table)), names, is_plink=True)
 
     @staticmethod
     def read(path: Path, samples: Samples, ledger: Ledger, list_others: bool) -> "PeopleTable":
         """`list_others` lists the table's people who have no genotypes."""
-        table = read_table(path, ledger, expect=_ID_NAMES)
+        table = _read_named(path, set(samples.ids), ledger)
         key, family = table.find("IID") or table.names[0], table.find("FID")
         if not len(table):
             raise DataError(f"{path} has a header but no rows.")
-        if key in samples.ids and key.upper() != "IID":
-            raise DataError(f"{path} has no header line. Add one that starts with IID or FID IID.")
         ids = table.text(key).to_pylist()
         table.refuse(np.array([not name for name in ids]), key, "is empty. Every row needs an id.")
         families = table.text(family).to_pylist() if family and family != key else None
@@ -69,3 +71,16 @@ class PeopleTable:
     def sex(self) -> Ints:
         codes = sex_codes(self.table, self.table.find("sex", "gender"))
         return np.where(self.rows < 0, UNKNOWN, codes[self.rows])
+
+
+def _read_named(path: Path, ids: set[str], ledger: Ledger) -> Table:
+    """A file that starts with a person, as PLINK 1's do, gets the names IID, COLUMN3 and so on."""
+    start = [] if is_parquet(path) else re.findall(r'[^\s,;"]+', "".join(first_lines(path)[:1]))[:2]
+    if ids.isdisjoint(start) or {name.upper() for name in start} & {"FID", "IID", "#FID", "#IID"}:
+        return read_table(path, ledger, expect=_ID_NAMES)
+    table = read_table(path, ledger, header=False)
+    found = [len(ids.intersection(table.text(name).to_pylist())) for name in table.names[:2]]
+    names = ["FID", "IID"] if len(table.names) > 2 and found[1] >= found[0] else ["IID"]
+    names += [f"COLUMN{k + 1}" for k in range(len(names), len(table.names))]
+    ledger.info(f"{path} has no header, so its columns are called {', '.join(names)}.")
+    return replace(table, columns=dict(zip(names, table.columns.values(), strict=True)))

@@ -102,6 +102,13 @@ def test_a_bad_config_is_bad_usage(bhgen, tmp_path, content, message):
     assert message in bhgen("mixprior", "--config", "c.toml", status=2).stderr
 
 
+def test_the_command_line_undoes_a_configs_switch_and_genotypes(bhgen, config, tmp_path):
+    (tmp_path / "c.toml").write_text('compress = true\nbfile = "absent"\n')
+    inputs = ["--vcf", config.with_suffix(".vcf.gz"), "--pheno", config.with_suffix(".pheno.tsv")]
+    bhgen("mixprior", "--config", "c.toml", *inputs, "--no-compress", "--out", "r")
+    assert (tmp_path / "r.variants.tsv").exists()
+
+
 def test_a_config_as_windows_saves_it(bhgen, tmp_path):
     (tmp_path / "c.toml").write_text('Seed = 7\r\nOUT = "sub/s"\r\n', encoding="utf-16")
     bhgen("simulate", "pool-design", "--config", "c.toml")

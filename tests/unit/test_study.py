@@ -73,12 +73,16 @@ def test_plinks_joined_vcf_names_match_fid_and_iid(load):
         (rows("IID y", IDS, ["sick", "well"] * 4), {}, "'sick' in column y"),
         (rows("IID y z", IDS, [0, 1] * 4, [3, "NA"] * 4), {"covar_name": ("z",)}, "no cases.*z"),
         (rows("IID y z", IDS, [0, 1] * 4, [3, 5] * 4), {"covar_name": ("z",)}, "perfectly"),
-        (rows("a 0.5", IDS[1:], range(7)), {}, "header"),
     ],
 )
 def test_refusals_name_their_cause(load, pheno, options, message):
     with pytest.raises(DataError, match=message):
         load(pheno, **options)
+
+
+@pytest.mark.parametrize("keys", [[IDS], [IDS, IDS], ["FFFFFFFF", IDS]])
+def test_a_table_without_a_header_loses_no_row(load, keys):
+    assert load(rows("", *keys, range(8)).lstrip()).trait.tolist() == list(range(8))
 
 
 def test_several_candidate_traits_need_a_name(load):

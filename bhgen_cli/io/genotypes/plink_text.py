@@ -50,6 +50,8 @@ def _read_columns(path: Path, default_names: list[str], ledger: Ledger) -> Table
     widths = to_numpy(pc.list_value_length(fields))
     if names is _BIM_COLUMNS and len(lines) and widths[0] == len(names) - 1:
         names = [name for name in names if name != "CM"]
+    if names is _FAM_COLUMNS and len(lines):  # GEMMA keeps further traits here
+        names = [*names, *(f"PHENO{k + 2}" for k in range(widths[0] - len(names)))]
     wrong = (widths < len(names)) | (widths != widths[:1])
     if wrong.any():
         row = np.argmax(wrong)

@@ -55,7 +55,13 @@ class _Flag:
 
     def negation(self) -> inspect.Parameter:
         """Lets the command line turn off a switch that a config turned on."""
-        declared = typer.Option(f"--no-{self.spelling[2:]}", hidden=True)
+        declared = typer.Option(
+            f"--no-{self.spelling[2:]}",
+            hidden=not self.default,
+            rich_help_panel=self.panel,
+            metavar=" ",
+            help=f"Turn {self.spelling} off.",
+        )
         return _keyword(f"no_{self.name}", Annotated[bool, declared], False)
 
     def parse(self, value: Any) -> Any:

@@ -46,7 +46,9 @@ class _Commands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         name = args[0]
         if name == "simulate" and name in self.commands:
-            self.commands[name] = _Simulations(name=name, help=TOOLS[name], no_args_is_help=True)
+            self.commands[name] = _Simulations(
+                name=name, help=TOOLS[name], no_args_is_help=True, rich_markup_mode=None
+            )
         elif name in self.commands:
             from bhgen_cli.cli.binding import load_command
 

@@ -146,7 +146,10 @@ class _JoinedGwas:
 
     def check(self, ledger: Ledger) -> None:
         found = self.match.row >= 0
-        check_overlap(self.gwas.path, self.gwas.index, self.variants, int(found.sum()), ledger)
+        # Strands and reference alleles change between builds, and with them directions of effect.
+        cure = "Lift it over, or match by id alone: --prior-gwas-columns base_pair_location=none."
+        gwas = self.gwas
+        check_overlap(gwas.path, gwas.index, self.variants, int(found.sum()), ledger, cure)
         if (doubtful := np.sum(found & self.match.palindromic)) and not self.strands_agree():
             ledger.info(
                 f"The two studies may be on different strands, so {doubtful:,} A/T and C/G SNPs "

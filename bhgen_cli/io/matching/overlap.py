@@ -22,9 +22,17 @@ SAMPLE = 20_000
 
 
 def check_overlap(
-    path: Path | str, index: VariantIndex, targets: Variants, n_matched: int, ledger: Ledger
+    path: Path | str,
+    index: VariantIndex,
+    targets: Variants,
+    n_matched: int,
+    ledger: Ledger,
+    other_build_cure: str | None = None,
 ) -> None:
-    """`index` holds the variants of `path`, which matched `n_matched` of the targets."""
+    """`index` holds the variants of `path`, which matched `n_matched` of the targets.
+
+    With `other_build_cure`, ids that match on another build stop the run too.
+    """
     if not len(index.variants):
         raise DataError(f"{path} lists no variants. Check the step that wrote it.")
     summary = f"{path} matches {n_matched:,} of {len(targets):,} variants"
@@ -40,10 +48,13 @@ def check_overlap(
                 raise DataError(f"{summary}. {_likely_cause(source, index, located(sample))}")
             ledger.warn(f"{summary}: the two have few variants in common.")
     if pairs.other_build:
-        ledger.warn(
+        cause = (
             f"{path} has the same variant ids at other positions, so it is probably on another "
-            "genome build. It was matched by id."
+            "genome build."
         )
+        if other_build_cure:
+            raise DataError(f"{cause} {other_build_cure}")
+        ledger.warn(f"{cause} It was matched by id.")
     ledger.info(f"{summary}.")
 
 

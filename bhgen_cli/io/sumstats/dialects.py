@@ -91,9 +91,10 @@ def parse_overrides(pairs: tuple[str, ...]) -> dict[str, str]:
 
 
 def find_dialect(table: Table, overrides: dict[str, str]) -> Dialect:
-    given = {role: table.require(column) for role, column in overrides.items()}
+    unwanted = [role for role, column in overrides.items() if column.lower() == "none"]
+    given = {r: table.require(column) for r, column in overrides.items() if r not in unwanted}
     found = {role: table.find(role, *names) for role, names in ALIASES.items()}
-    found |= _exceptions(table, found)
+    found |= _exceptions(table, found) | dict.fromkeys(unwanted)
     # Naming the usual other allele as the effect allele swaps the two.
     alleles = ("effect_allele", "other_allele")
     if any(

@@ -22,8 +22,9 @@ include "genepath_snps.pxi"
 include "genepath_genes.pxi"
 include "genepath_levels.pxi"
 
-# While fading, the costly update of a slot runs on this share of the steps.
+# While fading, the costly updates of slots and of the pathway level run only on some steps.
 cdef double EXACT_SHARE = 0.125
+cdef int CARRY_PERIOD = 4
 
 
 cdef class Sampler(LevelMoves):
@@ -42,7 +43,7 @@ cdef class Sampler(LevelMoves):
         for g in range(self.n_genes):
             self.jump(g)
             self.update_beta(g)
-        self.update_hierarchy()
+        self.update_hierarchy(True)
 
     def run(self, Py_ssize_t sweeps):
         """Sweeps. Returns the draws, each gene's number of associated slots, and the tallies."""
@@ -114,6 +115,9 @@ cdef class Sampler(LevelMoves):
                 work += self.log_likelihood + self._total_tilt()
                 if path[step, 3]:
                     self._light_sweep()
+                elif path[step, 1] > 0 or path[step, 2] > 0:
+                    # β is being freed or its prior tilted, and the level above must keep up.
+                    self.update_hierarchy(step % CARRY_PERIOD == 0)
                 for k in range(nearby.shape[0]):
                     self._update_nearby(nearby[k])
         return work

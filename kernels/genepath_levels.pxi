@@ -57,10 +57,12 @@ cdef class LevelMoves(GeneMoves):
         self.leak = data.leak
         self.proposed, self.drift = np.empty((2, self.n_covariates))
 
-    cdef void update_hierarchy(self) noexcept nogil:
+    cdef void update_hierarchy(self, bint carrying) noexcept nogil:
         """Given β, then carrying β along. Either alone is slow (Yu and Meng 2011)."""
         cdef Py_ssize_t g, k
         self._update_given_beta()
+        if not carrying:
+            return
         for g in range(self.n_genes):
             self.loose[g] = self.expected_signal(g) < LOOSE_BELOW
         for k in range(self.n_terms):

@@ -20,13 +20,26 @@ cdef hot add_scaled(float* total, const float* x, float scale, Py_ssize_t n) noe
 
 
 cdef hot inner_product(const float* x, const float* y, Py_ssize_t n, float* result) noexcept nogil:
-    # Two sums hide the latency of addition.
+    # Four sums hide the latency of addition.
+    cdef Py_ssize_t i, part = n // 32 * 8
+    cdef float a = 0, b = 0, c = 0, d = 0
+    for i in range(part):
+        a += x[i] * y[i]
+        b += x[part + i] * y[part + i]
+        c += x[2 * part + i] * y[2 * part + i]
+        d += x[3 * part + i] * y[3 * part + i]
+    for i in range(4 * part, n):
+        a += x[i] * y[i]
+    result[0] = a + b + c + d
+
+
+cdef hot bernoulli_variance(const float* p, Py_ssize_t n, float* result) noexcept nogil:
     cdef Py_ssize_t i, half = n // 2
-    cdef float first = x[n - 1] * y[n - 1] if n % 2 else 0, second = 0
+    cdef float a = p[n - 1] - p[n - 1] * p[n - 1] if n % 2 else 0, b = 0
     for i in range(half):
-        first += x[i] * y[i]
-        second += x[half + i] * y[half + i]
-    result[0] = first + second
+        a += p[i] - p[i] * p[i]
+        b += p[half + i] - p[half + i] * p[half + i]
+    result[0] = a + b
 
 
 cdef inline double dot(const float* x, const float* y, Py_ssize_t n) noexcept nogil:
@@ -35,22 +48,33 @@ cdef inline double dot(const float* x, const float* y, Py_ssize_t n) noexcept no
     return result
 
 
+cdef hot sum_of_logs(const float* x, Py_ssize_t n, double* result) noexcept nogil:
+    """Takes one log for eight values. Their product fits a double, whatever the floats are."""
+    cdef Py_ssize_t i, part = n // 32 * 4
+    cdef const float* y = x + 4 * part
+    cdef double total = 0, first, second
+    for i in range(part):
+        first = <double>x[i] * x[part + i] * x[2 * part + i] * x[3 * part + i]
+        second = <double>y[i] * y[part + i] * y[2 * part + i] * y[3 * part + i]
+        total += log(first * second)
+    for i in range(8 * part, n):
+        total += logf(x[i])
+    result[0] = total
+
+
 cdef hot one_case_sets(
     const float* odds, const int64_t* layers, Py_ssize_t depth, float* totals, float* fitted,
     double* result,
 ) noexcept nogil:
     """Layer j holds the j-th control of the first `layers[j]` sets."""
     cdef Py_ssize_t i, j, row = layers[0]
-    cdef double total = 0
     for i in range(layers[0]):
         totals[i] = <float>1 + odds[i]
     for j in range(1, depth):
         for i in range(layers[j]):
             totals[i] += odds[row + i]
         row += layers[j]
-    for i in range(layers[0]):
-        total += logf(totals[i])
-    result[0] = total
+    sum_of_logs(totals, layers[0], result)
     if fitted != NULL:
         row = 0
         for j in range(depth):

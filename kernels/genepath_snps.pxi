@@ -12,13 +12,9 @@ cdef double PAIR_BIRTH_SHARE = 0.03
 
 cdef inline void normalise(double* weights) noexcept nogil:
     """Turns three log weights into probabilities."""
-    cdef double top = max(weights[0], weights[1], weights[2]), total = 0
-    cdef int k
-    for k in range(3):
-        weights[k] = exp(weights[k] - top)
-        total += weights[k]
-    for k in range(3):
-        weights[k] /= total
+    cdef double top = max(weights[0], weights[1], weights[2])
+    cdef double a = exp(weights[0] - top), b = exp(weights[1] - top), c = exp(weights[2] - top)
+    weights[0], weights[1], weights[2] = a / (a + b + c), b / (a + b + c), c / (a + b + c)
 
 
 cdef class SnpMoves(State):

@@ -176,11 +176,9 @@ cdef class State:
         return self.settle(self.staged_log_likelihood(), log_ratio)
 
     cdef inline double sharpness_of(self, const float* fitted) noexcept nogil:
-        cdef Py_ssize_t i
-        cdef float total = 0
-        for i in range(self.n_rows):
-            total += fitted[i]
-        return max(0.01, (total - dot(fitted, fitted, self.n_rows)) / self.null_spread)
+        cdef float spread
+        bernoulli_variance(fitted, self.n_rows, &spread)
+        return max(0.01, spread / self.null_spread)
 
     cdef inline void need_fitted(self) noexcept nogil:
         if not self.fitted_current:

@@ -22,12 +22,12 @@ _SIGMA = _TAU = 0.5
 class StudyOptions:
     """Simulated study"""
 
-    sets: int = option(400, "Matched sets.", at_least=2, paper=708)
+    sets: int = option(200, "Matched sets.", at_least=2, paper=708)
     cases: int = option(1, "Cases in a set.", at_least=1)
     controls: int = option(2, "Controls in a set.", at_least=1)
-    variants: int = option(24, "SNPs.", at_least=1, paper=384)
-    genes: int = option(6, "Genes.", at_least=1, paper=38)
-    pathways: int = option(4, "Pathways.", at_least=0, paper=860)
+    variants: int = option(16, "SNPs.", at_least=1, paper=384)
+    genes: int = option(5, "Genes.", at_least=1, paper=38)
+    pathways: int = option(3, "Pathways.", at_least=0, paper=860)
     covariates: int = option(2, "Covariates.", at_least=0, paper=12)
     pathway_effects: tuple[float, ...] = option(
         (0.25, 0.5, 0.75, 1.0), "Effects of the first pathways on their genes.", metavar="A,B"
@@ -35,6 +35,12 @@ class StudyOptions:
     model: int = option(1, "A gene's effect is exp(β) in 1, max(0, β) in 2.", at_least=1, at_most=2)
     inclusion: float = option(
         0.05, "About the chance of each sign for a SNP. 0 gives a null study.", at_least=0
+    )
+    lead_effect: float = option(
+        0.7,
+        "The commonest SNP adds risk, with at least this effect. 0 leaves it to chance.",
+        at_least=0,
+        paper=0.0,
     )
     max_maf: float = option(0.5, "Frequencies are scaled to end here.", above=0, at_most=0.5)
     ld: float = option(0.6, "Latent correlation of a gene's neighbours.", at_least=0, below=1)
@@ -65,9 +71,13 @@ def simulate(options: StudyOptions, rng: np.random.Generator) -> SimulatedStudy:
             for k in prior.sizes
         ]
     )
-    included = rng.random(options.variants) < prior.inclusion[prior.gene]
-    sign = included * rng.choice([-1, 1], options.variants)
+    sign = rng.choice([-1, 1], options.variants)
+    sign *= rng.random(options.variants) < prior.inclusion[prior.gene]
     effect = _draw_effects(prior, options, rng)
+    if options.lead_effect and options.inclusion:
+        lead = genotypes.sum(axis=1).argmax()
+        sign[lead], effect[prior.gene[lead]] = 1, max(effect[prior.gene[lead]], options.lead_effect)
+    included = sign != 0
     covariates = rng.standard_normal((n, options.covariates)).round(4)
     offset = np.log(rng.choice([1, 2, 3], n)).round(4)
     predictor = (sign * effect[prior.gene])[included] @ genotypes[included]

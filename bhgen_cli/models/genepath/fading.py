@@ -25,6 +25,8 @@ from bhgen_cli.models.special import log_sum_exp
 
 _OVERWHELMING = math.log(1e10)
 _FIRST_STEPS = 32
+_STEPS_FOR_A_GENE = 3
+_MOST_ROUNDS = 4
 _FEWEST_WHOLE_SWEEPS = 3
 _SETTLING_SWEEPS = 20
 # Steps in one call of the kernel, so that a signal is soon heard.
@@ -75,24 +77,30 @@ class Fader:
 
     def measure(self, target: Target, rng: np.random.Generator) -> Floats:
         """The log probability, its standard error, and the error that was wanted."""
-        nearby, steps, trips = self._nearby(target.slots), _FIRST_STEPS, target.precision.trips
+        nearby, trips = self._nearby(target.slots), target.precision.trips
+        steps = min(_FIRST_STEPS + _STEPS_FOR_A_GENE * len(nearby), self.most_steps)
+        tying_share, least_variance = 0.6, 0.0
         samplers, works = self.samplers(target.given, trips, rng), []
         while True:
-            path = self._path(steps, nearby)
+            path = self._path(steps, tying_share, nearby)
             for _ in range(trips):
                 sampler = samplers[len(works) % len(samplers)]
                 works.append(self._round_trip(sampler, target.slots, nearby, path))
-            estimate, error = _combine(np.array(works))
+            estimate, error = _combine(np.sum(works, axis=2), least_variance)
             cost = 2 * len(works) * steps * self.problem.cost(nearby)
             affordable = error * math.sqrt(cost / target.precision.patience)
             tolerance = target.precision.tolerance(target.baseline - estimate, affordable)
-            if error < tolerance or steps >= self.most_steps:
-                return np.array([estimate, error, tolerance])
             # Near the target more trips finish the job. Far from it, slower ones lag less.
-            rounds_needed = (error / tolerance) ** 2 * len(works) / trips
-            if rounds_needed > 4:
-                steps = min(round(steps * min(8, rounds_needed / 2)), self.most_steps)
-                works = []
+            rounds_done = len(works) / trips
+            rounds_needed = rounds_done * (error / tolerance) ** 2
+            if error < tolerance or (steps == self.most_steps and rounds_done >= _MOST_ROUNDS):
+                return np.array([estimate, error, tolerance])
+            if rounds_needed > _MOST_ROUNDS and steps < self.most_steps:
+                longer = min(round(steps * min(6, rounds_needed / 2)), self.most_steps)
+                # A few trips can agree by luck. They are not trusted to beat the last ones by far.
+                least_variance = np.sum(works, axis=2).var(axis=0).mean() * steps / longer / 2
+                steps = longer
+                tying_share, works = _best_share(np.array(works), tying_share), []
 
     def samplers(
         self, given: tuple[int, ...], most: int, rng: np.random.Generator
@@ -117,10 +125,11 @@ class Fader:
         ]
         return np.union1d(gene[slots], gene[partners])
 
-    def _path(self, steps: int, nearby: Ints) -> Floats:
+    def _path(self, steps: int, tying_share: float, nearby: Ints) -> Floats:
         """Rows as `Sampler.fade` takes them, from the posterior down to the null."""
         prior = self.problem.prior
-        tying, tilting = steps // 4, 1 if prior.model == 1 else steps // 8
+        tying = round(steps * tying_share)
+        tilting = 1 if prior.model == 1 else (steps - tying) // 5
         path = np.zeros((steps + 1, 4))
         path[: tying + 1, 1] = np.linspace(1, 0, tying + 1) ** 2
         path[:tying, 0] = 1
@@ -131,19 +140,33 @@ class Fader:
         path[:: max(1, min(period, steps // _FEWEST_WHOLE_SWEEPS)), 3] = 1
         return path
 
-    def _round_trip(self, sampler: Sampler, slots: Ints, nearby: Ints, path: Floats) -> list[float]:
-        works = []
-        for leg in (path, path[::-1].copy()):
-            rest = np.repeat(leg[:1], 1 + _FEWEST_WHOLE_SWEEPS + len(path) // 32, axis=0)
-            rest[:, 3] = leg[: len(rest), 3]
-            rest[: 1 + _FEWEST_WHOLE_SWEEPS, 3] = 1
-            whole = np.concatenate([rest, leg[1:]])
-            chunks = (whole[k : k + _CHUNK + 1] for k in range(0, len(whole) - 1, _CHUNK))
-            works.append(sum(sampler.fade(slots, nearby, part, self.typical) for part in chunks))
-        return works
+    def _round_trip(self, sampler: Sampler, slots: Ints, nearby: Ints, path: Floats) -> Floats:
+        """[direction, part]: the work down and up, of the tying and of the rest."""
+
+        def follow(rows: Floats) -> float:
+            chunks = (rows[k : k + _CHUNK + 1].copy() for k in range(0, len(rows) - 1, _CHUNK))
+            return sum(sampler.fade(slots, nearby, chunk, self.typical) for chunk in chunks)
+
+        def settle(row: Floats) -> None:
+            rows = np.tile(row, (1 + _FEWEST_WHOLE_SWEEPS, 1))
+            rows[:, 3] = 1
+            follow(rows)
+
+        tied = np.count_nonzero(path[:, 1])
+        settle(path[0])
+        down = follow(path[: tied + 1]), follow(path[tied:])
+        settle(path[-1])
+        up = follow(path[tied:][::-1]), follow(path[: tied + 1][::-1])
+        return np.array([down, up[::-1]])
 
 
-def _combine(works: Floats) -> tuple[float, float]:
+def _best_share(works: Floats, share: float) -> float:
+    """Of the steps, for the tying. A part's variance falls as its steps rise."""
+    tying, rest = np.sqrt(works.var(axis=0).mean(axis=0) * [share, 1 - share]) + 1e-9
+    return float(np.clip(tying / (tying + rest), 0.2, 0.8))
+
+
+def _combine(works: Floats, least_variance: float) -> tuple[float, float]:
     """Bennett's (1976) estimate from `works[trip, direction]`, and its standard error.
 
     Near equilibrium a leg's variance is twice its lag. Far from it, part of the lag may be bias.
@@ -156,5 +179,5 @@ def _combine(works: Floats) -> tuple[float, float]:
         below = log_sum_exp(-np.logaddexp(0, up - middle))
         low, high = (middle, high) if above > below else (low, middle)
     lag = max(float(up.mean() - down.mean()) / 2, 0)
-    variance = max(float(works.var(axis=0, ddof=1).mean()), lag) / works.size
+    variance = max(float(works.var(axis=0, ddof=1).mean()), lag, least_variance) / works.size
     return low, math.sqrt(variance + (_BIASED_SHARE * lag) ** 2)

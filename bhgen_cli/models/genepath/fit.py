@@ -17,7 +17,7 @@ from bhgen_cli.models.genepath.prior import Prior
 from bhgen_cli.models.genepath.sizes import ModelSizes, model_sizes
 
 LEVEL_NAMES = ("gene_intercept", "sigma", "tau")
-_MOST_STEPS = 1 << 17
+_MOST_STEPS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def fit(data: Data, prior: Prior, term_names: Sequence[str], sampling: Sampling)
     samples, chains = _sample(problem, term_names, sampling)
     means, estimates = Averages.split(samples.means, problem), Estimates.of(samples, problem)
 
-    most_steps = min(_MOST_STEPS, 8 * (sampling.iterations or _MOST_STEPS))
+    most_steps = min(_MOST_STEPS, max(256, 2 * (sampling.iterations or _MOST_STEPS)))
     typical = np.log(np.maximum(means.effect, 1e-9)) if prior.model == 1 else means.effect
     fader = Fader(problem, [chain.state for chain in chains], typical, most_steps)
     nulls = Nulls(fader, estimates, sampling)

@@ -29,10 +29,10 @@ Genes = tuple[int, ...]
 _BEST = LOG10_BF_ERROR_TARGET * LN10
 # Each patience, of some seconds, is shared among all the targets of its kind.
 _GENES = Precision(_BEST, _BEST, relative=0.01, patience=1e10, trips=8)
-_SLOTS = Precision(_BEST, 2 * _BEST, relative=0.02, patience=3e9, trips=8)
+_SLOTS = Precision(_BEST, 2 * _BEST, relative=0.02, patience=2e9, trips=8)
 # These two hold for each factor of a set's product.
 _STUDY = Precision(_BEST, 4 * _BEST, relative=0.02, patience=2e9, trips=4)
-_PATHWAYS = Precision(_BEST, 4 * _BEST, relative=0.04, patience=4e9, trips=2)
+_PATHWAYS = Precision(_BEST, 4 * _BEST, relative=0.04, patience=2e9, trips=3)
 # The worst error of a pathway's factor grows as the root of its genes, from this many.
 _LARGE_FACTOR = 8
 # Weighing is tried up to this many genes, or three times as many beside an overwhelming one.

@@ -52,6 +52,10 @@ cdef inline void join_knots(Curve* curve, const Knot* knots, int size) noexcept 
     for i in range(1, size):
         _quintic(curve.pieces[i], knots + i - 1, knots + i)
     _parabola(curve.pieces[size], knots + size - 1)
+    if size > 1:
+        # A likelihood with no maximum levels off, and must not outgrow a heavy-tailed prior.
+        curve.pieces[0][1] = max(curve.pieces[0][1], 0.0)
+        curve.pieces[size][1] = min(curve.pieces[size][1], 0.0)
 
 
 cdef inline void load_prior(

@@ -35,6 +35,7 @@ from mixprior_fit cimport (
     UNTESTABLE,
     Estimate,
     calls_of,
+    eliminate,
     list_code,
     list_missing,
     with_code,
@@ -254,8 +255,11 @@ cdef class _Adjusted(_Fitter):
                 for i in range(list_code(&variant.calls, code, n, listed)):
                     self.add_person(listed[i], code - base)
 
-    cdef void set_rest(self, const Variant* variant) noexcept nogil:
-        """The others are what the carriers and the missing leave of the null model."""
+    cdef bint set_rest(self, const Variant* variant) noexcept nogil:
+        """The others are what the carriers and the missing leave of the null model.
+
+        False if they hold too little of its information to pin the covariates down.
+        """
         cdef Rows* rows = &self.rows
         cdef Py_ssize_t carriers = rows.count, i
         cdef int j, k, size = rows.size
@@ -271,6 +275,10 @@ cdef class _Adjusted(_Fitter):
                     (1 + 2 * RIDGE) * (j == k) - rows.factor[j * size + k]
                 )
         rows.count, rows.has_rest = carriers, True
+        for j in range(self.null.q):
+            for k in range(j + 1):
+                rows.factor[j * self.null.q + k] = rows.rest_information[j * size + k]
+        return eliminate(rows.factor, self.null.q, 0.3) == 0
 
     cdef double carrier_error(self, const Estimate* estimate) noexcept nogil:
         """Bounds the cubic term that the quadratic leaves out of the score, in standard errors."""
@@ -291,11 +299,12 @@ cdef class _Adjusted(_Fitter):
     cdef bint by_carriers(self, const Variant* variant, Estimate* estimate) noexcept nogil:
         cdef double none = variant.sums[WEIGHT]
         cdef double both = variant.sums[(variant.classes - 1) * variant.width + WEIGHT]
-        if fmax(none, both) < 0.6 * self.null.weight:
+        if fmax(none, both) < fmax(0.6 * self.null.weight, 10):
             return False
         self.begin(self.null.q + 1)
         self.add_called(variant, 2 if both > none else 0, False)
-        self.set_rest(variant)
+        if not self.set_rest(variant):
+            return False
         self.pad()
         estimate[0] = estimate_effect(&self.rows)
         return estimate.method != UNTESTABLE and self.carrier_error(estimate) < TOLERANCE

@@ -251,12 +251,21 @@ cdef inline bint _genotype_separates(Rows* rows) noexcept nogil:
     return highest_control <= lowest_case or highest_case <= lowest_control
 
 
+cdef inline double _tangent_squared(const Rows* rows) noexcept nogil:
+    """About how much of the genotype's information the other coefficients take."""
+    cdef double total = 0
+    cdef int j
+    for j in range(rows.size - 1):
+        total += rows.tangent[j] * rows.tangent[j]
+    return total
+
+
 cdef inline bint _find_maximum(Rows* rows, Knot* knot) noexcept nogil:
     """Newton's method on the profile, from `knot`. False if β runs off instead."""
-    cdef double low = -INFINITY, high = INFINITY, step, beta
-    cdef double flat = 1e-4 * fmin(rows.spread * rows.spread, knot.bend)
+    cdef double low = -INFINITY, high = INFINITY, step, longest, beta
     for _ in range(100):
-        if not knot.bend > flat:
+        # A curvature this small is the ridge's, or rounding's.
+        if not knot.bend > 1e-6 * (_tangent_squared(rows) + 0.1 * rows.spread * rows.spread):
             return False
         step = knot.slope / knot.bend
         if fabs(step) * rows.spread < 1e-3:
@@ -267,7 +276,8 @@ cdef inline bint _find_maximum(Rows* rows, Knot* knot) noexcept nogil:
             low = knot.at
         else:
             high = knot.at
-        beta = knot.at + fmin(fmax(step, -3 / rows.spread), 3 / rows.spread)
+        longest = max(3 / rows.spread, 0.5 * fabs(knot.at))
+        beta = knot.at + min(max(step, -longest), longest)
         knot[0] = _profile(rows, beta if low < beta < high else 0.5 * (low + high))
     return False
 
@@ -339,7 +349,6 @@ cdef inline Estimate estimate_effect(Rows* rows) noexcept nogil:
     """Fits β = 0, then finds the maximum, or Firth's estimate if there is none. θ stays there."""
     cdef Estimate estimate = Estimate(NAN, NAN, NAN, 0, UNTESTABLE)
     cdef bint separated = _genotype_separates(rows)
-    cdef double explained = 0
     cdef Knot knot
     cdef int j
     if not rows.spread > 0:
@@ -349,8 +358,7 @@ cdef inline Estimate estimate_effect(Rows* rows) noexcept nogil:
     knot = _profile(rows, 0)
     for j in range(rows.size):
         rows.null_theta[j], rows.null_tangent[j] = rows.theta[j], rows.tangent[j]
-        explained += rows.tangent[j] * rows.tangent[j]
-    if not knot.bend > 1e-6 * explained + 1e-4 * rows.spread * rows.spread:
+    if not knot.bend > 1e-6 * _tangent_squared(rows) + 1e-4 * rows.spread * rows.spread:
         return estimate
     rows.null.knot, rows.null.rate = knot, rows.spread
     rows.null.volume = _volume(rows, &knot)

@@ -11,7 +11,7 @@ import numpy as np
 
 from convergence cimport Convergence, split_convergence
 from draws cimport accept, bit_generator
-from libc.math cimport M_PI, fabs, fmax, sqrt
+from libc.math cimport M_PI, fmax, sqrt
 from mixprior_curve cimport COMPONENTS, Curve, Knot, join_knots, value_at
 from numpy.random cimport bitgen_t
 from numpy.random.c_distributions cimport (
@@ -44,7 +44,8 @@ cdef struct Part:
     double shape
     double rate
     double weight
-    # Offers: β is logistic and τ ~ Gamma(shape, offer_rate).
+    # Offers: β is Student's t with 2 degrees of freedom, whose tails cover any posterior's,
+    # and τ ~ Gamma(shape, offer_rate).
     double centre
     double scale
     double offer_rate
@@ -62,7 +63,7 @@ cdef struct State:
 
 cdef void _tune(Part* part, double log_size, double centre, double sd) noexcept nogil:
     cdef double spread, pull, away = centre - part.mean
-    part.centre, part.scale, part.log_size = centre, 0.65 * sd, log_size
+    part.centre, part.scale, part.log_size = centre, 0.85 * sd, log_size
     part.log_constant = log(part.scale) - 0.5 * log(2 * M_PI) - log_size
     if part.shape:
         # When the data lie far out in the tail, small precisions carry the posterior.
@@ -76,15 +77,16 @@ cdef void _tune(Part* part, double log_size, double centre, double sd) noexcept 
 
 
 cdef inline double _ratio(
-    const Part* part, const Curve* likelihood, double beta, double tau, double uniform
+    const Part* part, const Curve* likelihood, double beta, double tau
 ) noexcept nogil:
-    """Posterior over offer, with μ integrated out. `uniform` is β's quantile in the offer."""
+    """Posterior over offer, with μ integrated out."""
     cdef double variance = part.variance, away = beta - part.mean
+    cdef double t = (beta - part.centre) / part.scale, width = 2 + t * t
     cdef double total = part.log_constant + value_at(likelihood, beta)
     if part.shape:
         variance += 1 / tau
         total += (part.offer_rate - part.rate) * tau
-    return exp(total - 0.5 * away * away / variance) / (sqrt(variance) * uniform * (1 - uniform))
+    return exp(total - 0.5 * away * away / variance) * width * sqrt(width / variance)
 
 
 cdef inline State _offer(
@@ -95,10 +97,12 @@ cdef inline State _offer(
     cdef double uniform
     if part.variance or part.shape:
         uniform = fmax(random_standard_uniform(rng), 1e-17)
-        state.beta = part.centre + part.scale * log(uniform / (1 - uniform))
+        state.beta = part.centre + part.scale * (2 * uniform - 1) / sqrt(
+            2 * uniform * (1 - uniform)
+        )
         if part.shape:
             state.tau = random_standard_gamma(rng, part.shape) / part.offer_rate
-        state.ratio = _ratio(part, likelihood, state.beta, state.tau, uniform)
+        state.ratio = _ratio(part, likelihood, state.beta, state.tau)
     return state
 
 
@@ -112,8 +116,7 @@ cdef inline void _update_precision(
     state.tau = random_standard_gamma(rng, part.shape + 0.5) / (
         part.rate + 0.5 * (state.beta - mu) * (state.beta - mu)
     )
-    cdef double uniform = 1 / (1 + exp(fabs(state.beta - part.centre) / part.scale))
-    state.ratio = _ratio(part, likelihood, state.beta, state.tau, uniform)
+    state.ratio = _ratio(part, likelihood, state.beta, state.tau)
 
 
 cdef void _sweep(

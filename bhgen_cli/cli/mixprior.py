@@ -83,8 +83,8 @@ def command(
     Gives each variant the ordinary association test and a posterior under a mixture of
     protective, null and risk effects, weighted by the earlier study. People must be unrelated.
 
-    Example: bhgen mixprior --vcf sim.vcf.gz --pheno sim.pheno.tsv --prior-gwas sim.prior.tsv
-    --out results/mixprior
+    Example: bhgen simulate mixprior --out sim && bhgen mixprior --vcf sim.vcf.gz
+    --pheno sim.pheno.tsv --prior-gwas sim.prior.tsv --out results/mixprior
     """
     components = read_components(options.components, run)
     if components.single and (earlier.linkage or earlier.prior_gwas):

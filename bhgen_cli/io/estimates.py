@@ -13,8 +13,10 @@ from bhgen_cli.ledger import Ledger
 from bhgen_cli.options import option
 from bhgen_cli.text import take
 
-# In log odds, se · √(2f(1 − f)n) is 1 / √(φ(1 − φ)) for a share φ of cases: at least 2.
-_LIKE_LOG_ODDS = (1.8, 15)
+# In log odds, se · √(2f(1 − f)n) is 1 / √(φ(1 − φ)) for a share φ of cases. Most case-control
+# studies fall in the first range, and the units of few quantitative traits do.
+_USUAL_LOG_ODDS = (1.9, 3.4)
+_MOST_LOG_ODDS = 15
 # In the prior's unit. Past these a standard error is a fault, and its square may not be a double.
 _ERROR_RANGE = (1e-12, 1e12)
 _LARGEST_Z = 1e6
@@ -56,9 +58,11 @@ def read_estimates(
     binary = _is_binary(stats, options, trait_type)
     if np.isnan(stats.beta + stats.standard_error).all():
         scale = options.trait_sd or 1.0
-        stats = _from_z(path, stats, bool(binary), scale, ledger)
+        binary = bool(binary) and not np.isnan(stats.n_cases).all()
+        stats = _from_z(path, stats, binary, scale, ledger)
     else:
-        scale = 1.0 if binary else options.trait_sd or _trait_sd(path, stats, binary, ledger)
+        sd = None if binary else options.trait_sd or _trait_sd(path, stats, binary, ledger)
+        scale, binary = sd or 1.0, sd is None
     variant_filter = VariantFilter(filters, ledger)
     stats = stats.take(variant_filter.keep(stats.variants))
     stats = stats.take(variant_filter.keep_frequency(stats.variants, stats.minor_frequency))
@@ -66,7 +70,7 @@ def read_estimates(
     ledger.drop("variant", take(stats.variants.id, ~usable), "no usable beta and standard error")
     if not usable.any():
         raise variant_filter.nothing_left(path, ledger)
-    return Estimates(stats.take(usable), scale, bool(binary))
+    return Estimates(stats.take(usable), scale, binary)
 
 
 def _is_binary(stats: SumStats, options: EstimateOptions, trait_type: str) -> bool | None:
@@ -101,8 +105,8 @@ def _from_z(path: Path, stats: SumStats, binary: bool, scale: float, ledger: Led
             f"{path} has z but no standard errors, which then need n and an allele frequency. "
             "Add those columns, or name them with --sumstats-columns."
         )
-    cases = stats.n_cases / np.where(stats.n > 0, stats.n, np.nan)
-    if binary and np.isfinite(cases).any():
+    if binary:
+        cases = stats.n_cases / np.where(stats.n > 0, stats.n, np.nan)
         information *= np.where((cases > 0) & (cases < 1), cases * (1 - cases), np.nan)
         ledger.info("Log odds ratios are derived from z, the frequency, n and the cases.")
     else:
@@ -111,7 +115,8 @@ def _from_z(path: Path, stats: SumStats, binary: bool, scale: float, ledger: Led
     return replace(stats, beta=stats.z * standard_error, standard_error=standard_error)
 
 
-def _trait_sd(path: Path, stats: SumStats, binary: bool | None, ledger: Ledger) -> float:
+def _trait_sd(path: Path, stats: SumStats, binary: bool | None, ledger: Ledger) -> float | None:
+    """None if the betas are taken as log odds ratios."""
     implied = stats.standard_error * np.sqrt(_information(stats))
     if np.isnan(implied).all():
         if binary is False:
@@ -123,12 +128,18 @@ def _trait_sd(path: Path, stats: SumStats, binary: bool | None, ledger: Ledger) 
             f"{path} does not show the trait's type or unit, so its betas are taken as log odds "
             "ratios. Confirm with --trait-type binary, or give --trait-sd."
         )
-        return 1.0
+        return None
     sd = float(np.nanmedian(implied))
-    ledger.info(f"The trait is quantitative, with a standard deviation of {sd:.4g} by its errors.")
-    if binary is None and _LIKE_LOG_ODDS[0] < sd < _LIKE_LOG_ODDS[1]:
+    if binary is None and _USUAL_LOG_ODDS[0] < sd < _USUAL_LOG_ODDS[1]:
         ledger.warn(
-            f"{path} does not show the trait's type, and it is taken as quantitative. If its "
-            "betas are log odds ratios, add --trait-type binary."
+            f"{path} does not show the trait's type. Its errors are those of log odds ratios, and "
+            "it is read so. For a quantitative trait, add --trait-type quantitative."
+        )
+        return None
+    ledger.info(f"The trait is quantitative, with a standard deviation of {sd:.4g} by its errors.")
+    if binary is None and _USUAL_LOG_ODDS[1] <= sd < _MOST_LOG_ODDS:
+        ledger.warn(
+            f"{path} does not show the trait's type. If its betas are log odds ratios from a study "
+            "with few cases, add --trait-type binary."
         )
     return sd

@@ -21,6 +21,7 @@ from bhgen_cli.models.mixprior.likelihood import NullModel, null_model
 from bhgen_cli.models.mixprior.scan import Scan
 from bhgen_cli.variants import Variants
 
+_SEPARATED = 500
 _UNTESTABLE = "no information once covariates and missing calls are allowed for"
 
 
@@ -102,9 +103,10 @@ class _Genotypes:
 
     def parameters(self) -> list[Parameter]:
         design, fit = self.study.design, self.null.fit
-        errors = np.sqrt(np.abs(np.diag(fit.covariance)))[1:] / design.scales
-        effects = fit.coefficients[1:] / design.scales
-        return list(map(Parameter.normal, design.names, effects, errors))
+        effects, errors = fit.coefficients[1:], np.sqrt(np.abs(np.diag(fit.covariance)))[1:]
+        # A category that holds only cases, or only controls, has no finite effect.
+        scales = np.where(errors > _SEPARATED * self.null.scale, np.nan, design.scales)
+        return list(map(Parameter.normal, design.names, effects / scales, errors / scales))
 
 
 class _Summary:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
+from scipy.optimize import linprog
 from scipy.special import expit, gammaincinv, logsumexp, stdtr
 
 
@@ -58,6 +59,14 @@ def logistic_test(design, trait, genotype):
     )
     z = np.sqrt(max(2 * (best - null), 0))
     return Ordinary(theta[-1], np.sqrt(np.linalg.inv(information)[-1, -1]), 2 * stdtr(1e12, -z))
+
+
+def separates(design, trait, genotype):
+    """Whether some direction that moves β fits nobody worse, by linear programming."""
+    margins = np.column_stack([design, genotype]) * (2 * trait - 1)[:, None]
+    free = [(None, None)] * design.shape[1]
+    costs, zeros = np.zeros(margins.shape[1]), np.zeros(len(trait))
+    return any(linprog(costs, -margins, zeros, bounds=[*free, (s, s)]).success for s in (1, -1))
 
 
 def firth_estimate(design, trait, genotype):

@@ -175,7 +175,8 @@ class LogisticNull:
 
         informative = np.abs(self.fit.residuals) > _PREDICTED
         mean, residual = self.fit.mean, self.fit.residuals * informative
-        w = self.fit.weights * informative
+        # If nobody is left, as when sex is the trait on X, no variant will be testable.
+        w = self.fit.weights * informative if informative.any() else np.full(len(trait), 1e-20)
         z = _whitened(design, w)
         lean, length = 1 - 2 * mean, (z * z).sum(axis=1)
         self.people = np.column_stack([self.fit.predictor, trait, residual, informative, z])

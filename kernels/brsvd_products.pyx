@@ -14,7 +14,9 @@ from vector cimport hot, trailing_zeros
 cdef extern from *:
     """
     typedef float bhgen_lanes __attribute__((vector_size(32), aligned(4), may_alias));
+    typedef unsigned bhgen_eight_words __attribute__((vector_size(32), aligned(4), may_alias));
     """
+    ctypedef uint32_t eight_words "bhgen_eight_words"
     ctypedef float lanes "bhgen_lanes"
 
 cdef enum:
@@ -45,16 +47,15 @@ cdef hot group_samples(
         words[j] = in_base_three(words[j])
 
 
-cdef inline void exchange(uint32_t[GROUP][8] square, int distance, uint32_t mask) noexcept nogil:
+cdef inline void exchange(eight_words* square, int distance, uint32_t mask) noexcept nogil:
     """One of the four rounds that transpose eight squares of 16 by 16 calls."""
-    cdef int pair, row, lane
-    cdef uint32_t swapped
+    cdef int pair, row
+    cdef eight_words swapped
     for pair in range(GROUP // 2):
         row = pair + (pair & -distance)
-        for lane in range(8):
-            swapped = ((square[row][lane] >> (2 * distance)) ^ square[row + distance][lane]) & mask
-            square[row][lane] ^= swapped << (2 * distance)
-            square[row + distance][lane] ^= swapped
+        swapped = ((square[row] >> (2 * distance)) ^ square[row + distance]) & mask
+        square[row] ^= swapped << (2 * distance)
+        square[row + distance] ^= swapped
 
 
 cdef hot group_variants(
@@ -64,8 +65,9 @@ cdef hot group_variants(
     cdef Py_ssize_t group, block, row, lane, rows, count
     cdef uint32_t[GROUP][8] square
     cdef const uint32_t* source
+    cdef uint32_t* target
     for group in range((k + GROUP - 1) // GROUP):
-        rows = min(GROUP, k - group * GROUP)
+        rows, target = min(GROUP, k - group * GROUP), words + group * length
         for block in range(length // 128):
             source = packed + group * GROUP * stride + 8 * block
             count = min(8, stride - 8 * block)
@@ -76,15 +78,15 @@ cdef hot group_variants(
                 memset(square, 0, sizeof(square))
                 for row in range(rows):
                     memcpy(square[row], source + row * stride, 4 * count)
-            exchange(square, 8, 0x0000FFFFu)
-            exchange(square, 4, 0x00FF00FFu)
-            exchange(square, 2, 0x0F0F0F0Fu)
-            exchange(square, 1, 0x33333333u)
-            for lane in range(8):
-                for row in range(GROUP):
-                    words[group * length + 128 * block + GROUP * lane + row] = in_base_three(
-                        square[row][lane]
-                    )
+            exchange(<eight_words*>square, 8, 0x0000FFFFu)
+            exchange(<eight_words*>square, 4, 0x00FF00FFu)
+            exchange(<eight_words*>square, 2, 0x0F0F0F0Fu)
+            exchange(<eight_words*>square, 1, 0x33333333u)
+            for row in range(GROUP):
+                for lane in range(8):
+                    target[128 * block + GROUP * lane + row] = square[row][lane]
+        for row in range(length):
+            target[row] = in_base_three(target[row])
 
 
 cdef missing_calls(const uint8_t[:, ::1] packed, Py_ssize_t n, Py_ssize_t count):

@@ -125,6 +125,14 @@ def test_iterative_solver_agrees_with_the_decomposition(case_fraction, options):
     assert 0.5 < relative_error(iterated.standard_error, exact.standard_error) / claimed < 2
 
 
+def test_iterative_solver_is_exact_for_the_strongest_variants():
+    study = simulate(4, samples=600, variants=5000, sibship=3, ld=0.95, large_share=0.8)
+    exact, iterated = (analyse(study, solver=s, prior_scale=0.001) for s in ("auto", "iterative"))
+    strong = np.abs(exact.z) > 4.8
+    assert strong.sum() >= 2
+    assert_allclose(iterated.z[strong], exact.z[strong], rtol=5e-4)
+
+
 def test_iterative_solver_withholds_a_post_sd_that_it_cannot_measure():
     study = simulate(5, samples=600, variants=30, ld=0.95, heritability=0.8)
     exact, iterated = analyse(study), analyse(study, solver="iterative")

@@ -13,7 +13,7 @@ import numpy as np
 from bhgen_cli.arrays import Floats, Singles
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.brsvd.heritability import Heritability, prior_scale, restricted_likelihood
-from bhgen_cli.models.brsvd.kinship import Forms, Spectrum, Trait
+from bhgen_cli.models.brsvd.kinship import Forms, Spectrum, Trait, column_products
 from bhgen_cli.models.brsvd.lanczos import Lanczos
 from bhgen_cli.models.brsvd.panels import Panel
 from bhgen_cli.parallel import ordered_map, seeded
@@ -24,8 +24,13 @@ _SOLVE_TOLERANCE = 1e-4
 _PROBE_TOLERANCE = 1e-2
 # Probes are added until the root-mean-square relative error of g′Pg is this small; z has half.
 _TARGET_ERROR = 0.02
-_PROBE_LIMITS = 128, 2048
-_PROBE_BUDGET = 3e11
+# Between these numbers, until probes times genotypes reach the budget.
+_PROBE_LIMITS = 96, 2048
+_PROBE_BUDGET = 1e11
+_PROBE_BATCH = 64
+# The strongest variants get a solve of their own in place of the probes' estimate.
+_EXACT_FROM_Z = 4.5
+_MOST_EXACT = 256
 
 
 class Workers(NamedTuple):
@@ -118,6 +123,29 @@ class Iterative:
 
         return self._each(sums, panels)
 
+    def _refine_strongest(self, table: Floats, ridge: float, panels: Sequence[Panel]) -> None:
+        """Solves for the variants that a reader will look at. `table` holds `Forms`' arrays."""
+        information, error, spread = table
+        solved = self.solve_trait(ridge)
+        vector = solved[:, None].astype(np.float32)
+        scores = self._each(lambda panel: panel.times(vector)[:, 0], panels)
+        variance = solved @ self.trait.residuals / self.trait.degrees_of_freedom
+        z = np.abs(scores) / np.sqrt(variance * np.maximum(information, 1e-100))
+        wanted = np.flatnonzero((z > _EXACT_FROM_Z) & (error > _TARGET_ERROR / 2) & (spread > 1e-6))
+        wanted = np.sort(wanted[np.argsort(-z[wanted])[:_MOST_EXACT]])
+        for start in range(0, len(wanted), _PROBE_BATCH):
+            chosen = wanted[start : start + _PROBE_BATCH]
+            places = (panels[0].first + chosen - panel.first for panel in panels)
+            dense = [
+                panel.dense(rows=rows[(rows >= 0) & (rows < len(panel))])
+                for panel, rows in zip(panels, places, strict=True)
+            ]
+            genotypes = self.trait.adjust(np.concatenate(dense).T)
+            space = Lanczos(self.multiply, genotypes).converge(ridge, _PROBE_TOLERANCE)
+            images = space.power(ridge, -1)
+            information[chosen] = column_products(genotypes, images)
+            error[chosen], spread[chosen] = _PROBE_TOLERANCE**2, column_products(images, images)
+
     def forms(self, ridge: float, left_out: Sequence[Panel]) -> Callable[[Panel], Forms]:
         panels = left_out or self._panels
         genotypes = len(self.trait.values) * sum(map(len, self._panels))
@@ -129,13 +157,14 @@ class Iterative:
                 ratio, error = _pooled_ratios(sums[:, :3], probes)
                 if np.mean(error**2) < _TARGET_ERROR**2 or probes + 1 >= limit:
                     break
-                space = Lanczos(self.multiply, self._probes(_COLUMNS))
+                space = Lanczos(self.multiply, self._probes(_PROBE_BATCH))
                 sums += self._probe_sums(space, slice(None), ridge, panels)
-                probes += _COLUMNS
-                advance(_COLUMNS)
+                probes += _PROBE_BATCH
+                advance(_PROBE_BATCH)
         squares = self._adjusted_squares(panels)
         spread = squares * _pooled_ratios(sums[:, [0, 3, 4]], probes)[0]
         table = np.stack([squares * ratio, error, spread])
+        self._refine_strongest(table, ridge, panels)
 
         def of_panel(panel: Panel) -> Forms:
             start = panel.first - panels[0].first

@@ -1,6 +1,5 @@
 """bhgen mixprior"""
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict, astuple, dataclass
 from functools import cached_property
@@ -9,17 +8,23 @@ from typing import Any, Literal
 import numpy as np
 
 from bhgen_cli.arrays import Array, Columns, Floats
+from bhgen_cli.cli.inflation import report_inflation
 from bhgen_cli.cli.run import Run
 from bhgen_cli.cli.shards import Json, ShardOptions, gather, learn_or_load
 from bhgen_cli.errors import DataError, UsageError
-from bhgen_cli.io.components import read_components
-from bhgen_cli.io.earlier_study import EarlierOptions, EarlierStudy, Joined, read_earlier_study
-from bhgen_cli.io.estimates import EstimateOptions
 from bhgen_cli.io.genotypes import GenotypeOptions
-from bhgen_cli.io.mixprior_scan import ScanSource, open_scan
+from bhgen_cli.io.mixprior.components import read_components
+from bhgen_cli.io.mixprior.earlier_study import (
+    EarlierOptions,
+    EarlierStudy,
+    Joined,
+    read_earlier_study,
+)
+from bhgen_cli.io.mixprior.estimates import EstimateOptions
+from bhgen_cli.io.mixprior.scan import ScanSource, open_scan
 from bhgen_cli.io.traits import TraitOptions
 from bhgen_cli.mcmc.chains import EngineOptions
-from bhgen_cli.models.evidence import BayesFactors, Parameter, inflation, posterior_fdr
+from bhgen_cli.models.evidence import BayesFactors, Parameter, posterior_fdr
 from bhgen_cli.models.mixprior.components import NAMED_COMPONENTS, Components
 from bhgen_cli.models.mixprior.posterior import MixtureSampler
 from bhgen_cli.models.mixprior.scan import Scan
@@ -30,16 +35,14 @@ from bhgen_cli.models.mixprior.weights import (
     fixed_weights,
     learn_weights,
 )
+from bhgen_cli.models.special import LN10, logit
 from bhgen_cli.options import option
 from bhgen_cli.resources import require_memory
-from bhgen_cli.text import take
+from bhgen_cli.text import counted
 from bhgen_cli.variants import Variants
 
 _PRIOR_EVIDENCE = "prior_neg_log_10_p_value"
 _REPORTED_FDR = 0.05
-_INFLATED = 1.1
-# Among n null variants, the inflation factor's standard deviation is this over √n.
-_INFLATION_NOISE = 2.33
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ def command(
     context = {
         "single": components.single,
         "learned": hyper.get("learned") if analysis.may_learn else None,
-        "covariates": [astuple(parameter)[:5] for parameter in source.parameters()],
+        "covariates": [astuple(parameter) for parameter in source.parameters()],
     }
     del analysis  # frees the likelihoods before the tables are formatted
     gather(run, sharding, finish, {"variants": rows}, context)
@@ -148,7 +151,8 @@ class _Analysis:
             joined.check(self.run)
         except DataError as error:
             # One shard may well lie outside the earlier study. All of them together may not.
-            if self.run.resolved["shard"] is None:
+            covered = ~np.isnan(joined.evidence(False).neg_log10_p)
+            if self.run.resolved["shard"] is None or covered.mean() > 0.5:
                 raise
             self.run.warn(f"In shard {self.run.resolved['shard']}: {error}")
         return joined
@@ -200,6 +204,11 @@ class _Analysis:
             return learned(evidence), evidence
         why = f", as there are fewer than {FEWEST_TO_LEARN:,} variants" if self.may_learn else ""
         self.run.info(f"Weights: fixed by the paper's rule{why}.")
+        if self.earlier:
+            self.run.warn(
+                "Fixed weights call about a third of the variants associated beforehand, so "
+                "pp_null and fdr are too small for a genome scan. log10_bf does not rest on that."
+            )
         return fixed_weights(evidence), evidence
 
 
@@ -249,9 +258,7 @@ def finish(run: Run, tables: Mapping[str, Columns], context: Mapping[str, Any]) 
     run.write_bayes_factors(
         [BayesFactors("variant", rows["variant_id"], rows["log10_bf"], prior, 1 - p_null)]
     )
-    parameters = [
-        Parameter(name, *np.array(values, float)) for name, *values in context["covariates"]
-    ]
+    parameters = [Parameter.stored(values) for values in context["covariates"]]
     if context["learned"]:
         learned = _learned(context["learned"])
         parameters = learned.parameters() + parameters
@@ -269,27 +276,25 @@ def _require_overlap(evidence: Floats) -> None:
 
 
 def _conclude(run: Run, rows: Columns, single: bool) -> None:
-    count = len(rows["beta"])
-    factor = inflation(rows["neg_log_10_p_value"])
-    run.diagnostics |= {"variants": count, "genomic_inflation": factor}
-    if factor > _INFLATED:
-        message = (
-            f"The genomic inflation factor is {factor:.2f}. Relatives, population structure or "
-            "polygenicity can cause that. For relatives, run brsvd --loco and give its table to "
-            "--sumstats."
-        )
-        if factor > 1 + 2 * _INFLATION_NOISE / math.sqrt(count):
-            run.warn(message)
-        else:
-            run.info(f"{message} With so few variants it may also be chance.")
-    summary = f"{count:,} variants were fitted; the genomic inflation factor is {factor:.2f}."
+    report_inflation(
+        run,
+        rows["neg_log_10_p_value"],
+        "Relatives, population structure or polygenicity can cause that. For relatives, run "
+        "brsvd --loco and give its table to --sumstats.",
+    )
+    summary, odds = f"Fitted {counted(len(rows['beta']), 'variant')}.", rows["log10_bf"]
     if not single:
         found = np.count_nonzero(rows["fdr"] <= _REPORTED_FDR)
-        summary += f" {found:,} are associated at a false discovery rate of {_REPORTED_FDR}."
-    leading = np.arange(count)
-    if count > 1000:
-        leading = np.flatnonzero(rows["pp_null"] <= np.partition(rows["pp_null"], 10)[10])
-    order = leading[np.lexsort((-rows["log10_bf"][leading], rows["pp_null"][leading]))[:10]]
-    shown = ("beta", "p_value", "prior_null", "pp_null", "post_mean", "log10_bf", "fdr")
-    top = {"variant_id": take(rows["variant_id"], order)} | {n: rows[n][order] for n in shown}
-    run.conclude(summary if count else "This shard has no variants.", top)
+        summary += f" Associated at a false discovery rate of {_REPORTED_FDR}: {found:,}."
+        odds = LN10 * odds - logit(rows["prior_null"])
+    shown = (
+        "variant_id",
+        "beta",
+        "p_value",
+        "prior_null",
+        "pp_null",
+        "post_mean",
+        "log10_bf",
+        "fdr",
+    )
+    run.conclude(summary, {name: rows[name] for name in shown}, by=odds)

@@ -70,6 +70,25 @@ def test_a_prior_from_another_build_stops_the_run(study, bhgen, tmp_path):
     assert not list(tmp_path.glob("out.*"))
 
 
+def test_the_same_ids_on_another_build_match_only_when_told_to(study, bhgen, analyse, tmp_path):
+    prior = table(f"{study}.prior.tsv")
+    prior["base_pair_location"] += 137
+    prior.to_csv(tmp_path / "prior.csv", index=False)
+    arguments = ["--config", f"{study}.toml", "--prior-gwas", "prior.csv"]
+    shard = ["--weights", "fixed", "--shard", "1/2", "--out", "part"]
+    assert "genome build" in bhgen("mixprior", *arguments, *shard, status=1).stderr
+    found = analyse(*arguments, "--prior-gwas-columns", "base_pair_location=none")
+    pd.testing.assert_frame_equal(found, table(f"{study}.result.variants.tsv"))
+
+
+def test_a_shard_may_be_empty(study, bhgen, tmp_path):
+    common = ["mixprior", "--config", f"{study}.toml", "--weights", "fixed", "--region", "1:1-9000"]
+    for part in (1, 2):
+        bhgen(*common, "--shard", f"{part}/2", "--out", f"part{part}")
+    bhgen("merge", "part1", "part2", "--out", "merged")
+    assert len(table(tmp_path / "merged.variants.tsv")) == 9
+
+
 def test_sampled_shards_merge_into_one_run(study, bhgen, analyse, tmp_path):
     common = ["--config", f"{study}.toml", "--engine", "mcmc", "--preset", "paper"]
     common += ["--region", "2:1-150000"]

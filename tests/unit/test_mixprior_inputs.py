@@ -8,11 +8,11 @@ from scipy.stats import norm
 
 from bhgen_cli.errors import BhgenError, DataError
 from bhgen_cli.genotypes import made_up_variants
-from bhgen_cli.io.components import read_components
-from bhgen_cli.io.earlier_study import EarlierOptions, read_earlier_study
-from bhgen_cli.io.estimates import EstimateOptions, read_estimates
 from bhgen_cli.io.genotypes.filters import VariantOptions
-from bhgen_cli.io.linkage import read_linkage
+from bhgen_cli.io.mixprior.components import read_components
+from bhgen_cli.io.mixprior.earlier_study import EarlierOptions, read_earlier_study
+from bhgen_cli.io.mixprior.estimates import EstimateOptions, read_estimates
+from bhgen_cli.io.mixprior.linkage import read_linkage
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.mixprior.components import NAMED_COMPONENTS
 from bhgen_cli.text import text

@@ -9,8 +9,8 @@ import numpy as np
 
 from bhgen_cli.errors import DataError, UsageError
 from bhgen_cli.genotypes import GenotypeBlock
-from bhgen_cli.io.estimates import EstimateOptions, read_estimates
 from bhgen_cli.io.genotypes import GenotypeOptions
+from bhgen_cli.io.mixprior.estimates import EstimateOptions, read_estimates
 from bhgen_cli.io.parts import Shard
 from bhgen_cli.io.study import Study, load_study
 from bhgen_cli.io.traits import TraitOptions

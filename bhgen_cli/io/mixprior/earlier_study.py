@@ -8,9 +8,9 @@ import numpy as np
 
 from bhgen_cli.arrays import Floats
 from bhgen_cli.errors import DataError, UsageError
-from bhgen_cli.io.linkage import read_linkage
 from bhgen_cli.io.matching import VariantIndex, check_overlap
 from bhgen_cli.io.matching.overlap import no_shared_chromosome
+from bhgen_cli.io.mixprior.linkage import read_linkage
 from bhgen_cli.io.sumstats import read_sumstats
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.mixprior.weights import PriorEvidence

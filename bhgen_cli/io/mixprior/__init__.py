@@ -1,0 +1,1 @@
+"""The inputs of mixprior: this study, an earlier one, and the prior components."""

@@ -1,6 +1,7 @@
 """bhgen genepath"""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -9,9 +10,9 @@ from bhgen_cli.arrays import Columns, Ints, Singles
 from bhgen_cli.cli.run import Run
 from bhgen_cli.errors import UsageError
 from bhgen_cli.genotypes import GenotypeBlock
+from bhgen_cli.io.genepath import MatchedStudy, MatchingOptions, load_matched_study
 from bhgen_cli.io.genes import GeneOptions, Membership, read_genes
 from bhgen_cli.io.genotypes import GenotypeOptions
-from bhgen_cli.io.matched import MatchedStudy, MatchingOptions, load_matched_study
 from bhgen_cli.io.pathways import GeneSets, PathwayOptions, read_pathways
 from bhgen_cli.io.traits import TraitOptions
 from bhgen_cli.mcmc.chains import ChainOptions
@@ -24,7 +25,7 @@ from bhgen_cli.models.genepath.strata import Strata
 from bhgen_cli.models.sets import GeneResults, top_rows
 from bhgen_cli.options import option
 from bhgen_cli.resources import require_memory
-from bhgen_cli.text import take
+from bhgen_cli.text import counted, take, text
 from bhgen_cli.variants import Variants
 
 _MOST_DEFAULT_TERMS = 10
@@ -113,21 +114,22 @@ def _choose_terms(wanted: tuple[str, ...], sets: GeneSets, run: Run) -> Ints:
 
 def _prune(block: GenotypeBlock, members: Membership, options: ModelOptions, run: Run) -> Ints:
     """The pairs of `members` that are kept."""
-    kept = []
-    for name, pairs in zip(
-        members.genes,
-        np.split(np.arange(len(members.gene)), np.flatnonzero(np.diff(members.gene)) + 1),
-        strict=True,
-    ):
-        gene = block.take(members.variant[pairs])
-        proxy = find_proxies(gene.dense(missing=options.impute), gene.n_called, options.prune_r2)
-        pruned = proxy != np.arange(len(proxy))
-        ids = np.array(gene.variants.id.to_pylist(), dtype=object)
-        for row in np.unique(proxy[pruned]):
-            reason = f"pruned from {name} for r² above {options.prune_r2:g} with {ids[row]}"
-            run.drop("variant", ids[pruned & (proxy == row)], reason)
-        kept.append(pairs[~pruned])
-    return np.concatenate(kept)
+    proxy, start = [], np.searchsorted(members.gene, np.arange(len(members.genes) + 1))
+    for first, end in pairwise(start):
+        gene = block.take(members.variant[first:end])
+        counts = gene.dense(missing=options.impute)
+        proxy.append(first + find_proxies(counts, gene.n_called, options.prune_r2))
+    proxies = np.concatenate(proxy)
+    pruned = proxies != np.arange(len(proxies))
+    ids = take(block.variants.id, members.variant)
+    pairs = zip(members.gene[pruned], take(ids, proxies[pruned]).to_pylist(), strict=True)
+    run.drop(
+        "variant",
+        take(ids, pruned),
+        f"pruned for r² above {options.prune_r2:g}",
+        text([f"its proxy in {members.genes[g]} is {other}" for g, other in pairs]),
+    )
+    return np.flatnonzero(~pruned)
 
 
 def _prepare(matched: MatchedStudy, variants: Variants, counts: Singles, run: Run) -> Data:
@@ -224,14 +226,11 @@ def _size_table(result: Fit) -> Columns:
 def _conclude(run: Run, genes: Columns, result: Fit) -> None:
     log10_bf = result.genes.evidence.log10_bf
     n_variants = np.sum(result.slots.evidence.log10_bf >= LOG10_POSITIVE)
-    top = np.argsort(-log10_bf, kind="stable")[:10]
+    n_genes = counted(len(log10_bf), "gene")
     run.conclude(
-        f"The study's log10 Bayes factor is {result.study.evidence.log10_bf[0]:.2f}. "
-        f"{np.sum(log10_bf >= LOG10_POSITIVE):,} of {len(log10_bf):,} genes and {n_variants:,} of "
-        f"{len(result.pp_risk):,} variants have a Bayes factor of 3 or more.",
-        {
-            "gene": [genes["gene"][g] for g in top],
-            **{name: genes[name][top] for name in ("log10_bf", "post_prob", "post_mean")},
-            "top_variant": take(genes["top_variant"], top),
-        },
+        f"The study's log10 Bayes factor is {result.study.evidence.log10_bf[0]:.2f}. A Bayes "
+        f"factor of 3 or more: {np.sum(log10_bf >= LOG10_POSITIVE):,} of {n_genes} and {n_variants:,} of "
+        f"{counted(len(result.pp_risk), 'variant')}.",
+        {k: genes[k] for k in ("gene", "log10_bf", "post_prob", "post_mean", "top_variant")},
+        by=log10_bf,
     )

@@ -38,8 +38,13 @@ class MatchedStudy:
 def load_matched_study(
     genotypes: GenotypeOptions, traits: TraitOptions, options: MatchingOptions, ledger: Ledger
 ) -> MatchedStudy:
-    roles = {role: name for role, name in vars(options).items() if name}
-    study = load_study(genotypes, traits, ledger, roles)
+    study = load_study(
+        genotypes,
+        traits,
+        ledger,
+        roles={"strata": options.strata} if options.strata else None,
+        numeric_roles={"offset": options.offset} if options.offset else None,
+    )
     if not study.binary:
         raise DataError(
             f"The trait {study.trait_name} is quantitative, but this model is for cases and "
@@ -50,20 +55,8 @@ def load_matched_study(
     return MatchedStudy(
         study,
         _stratum(study) if options.strata else None,
-        _offset(study, options.offset) if options.offset else np.zeros(len(study.trait)),
+        study.numbers.get("offset", np.zeros(len(study.trait))),
     )
-
-
-def _offset(study: Study, column: str) -> Floats:
-    values = np.empty(len(study.trait))
-    for k, cell in enumerate(study.roles["offset"].to_pylist()):
-        try:
-            values[k] = float(cell)
-        except ValueError:
-            values[k] = np.nan
-        if not np.isfinite(values[k]):
-            raise DataError(f"The offset {column} of {study.ids[k]} is '{cell}', not a number.")
-    return values
 
 
 def _stratum(study: Study) -> Ints:

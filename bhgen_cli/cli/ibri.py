@@ -1,26 +1,27 @@
 """bhgen ibri"""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from bhgen_cli.arrays import Columns, Floats
+from bhgen_cli.cli.inflation import report_inflation
 from bhgen_cli.cli.run import Run
 from bhgen_cli.cli.shards import ShardOptions, gather, learn_or_load
 from bhgen_cli.errors import DataError, UsageError
-from bhgen_cli.io import ibri_plan, ibri_tables
+from bhgen_cli.io.ibri import plan as plans
+from bhgen_cli.io.ibri import tables as rows_of
 from bhgen_cli.io.annotations import AnnotationOptions
 from bhgen_cli.io.genes import GeneOptions
 from bhgen_cli.io.genotypes import GenotypeOptions
-from bhgen_cli.io.ibri_inputs import Inputs, Sources, read_inputs
+from bhgen_cli.io.ibri.inputs import Inputs, Sources, read_inputs
 from bhgen_cli.io.pathways import PathwayOptions
 from bhgen_cli.io.study import Study, load_study
 from bhgen_cli.io.traits import TraitOptions
 from bhgen_cli.mcmc.chains import ChainOptions
-from bhgen_cli.models.evidence import LOG10_POSITIVE, BayesFactors, Parameter, inflation
+from bhgen_cli.models.evidence import LOG10_POSITIVE, BayesFactors, Parameter
 from bhgen_cli.models.ibri.joint import fit_jointly
 from bhgen_cli.models.ibri.learn import learn
 from bhgen_cli.models.ibri.prior import IbriOptions
@@ -30,11 +31,24 @@ from bhgen_cli.models.sets import GeneResults, SetEvidence
 from bhgen_cli.models.special import neg_log10_p_from_z
 from bhgen_cli.options import option
 from bhgen_cli.resources import require_memory
-from bhgen_cli.text import take
+from bhgen_cli.text import counted, take
 
 MOST_JOINT_ROWS = 50_000
 _ENOUGH_FOR_INFLATION = 200
+_INFLATION_ADVICE = (
+    "Unless much of that is real signal, relatives or ancestry also inflate the Bayes factors: "
+    "remove relatives, and give principal components with --covar."
+)
 _FDR = 0.05
+_SHOWN = (
+    "gene",
+    "n_variants",
+    "log10_bf",
+    "post_prob",
+    "post_mean",
+    "post_n_included",
+    "top_variant",
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +74,7 @@ def command(
     Each gene has one effect, shared by the variants in its risk index. Bayes factors for the
     study, pathways, annotations, genes and variants average over which variants those are.
 
-    Example: bhgen ibri --config sim.toml
+    Example: bhgen simulate ibri --out sim && bhgen ibri --config sim.toml
     """
     if not options.scan and sharding != ShardOptions():
         raise UsageError(
@@ -123,11 +137,11 @@ class _Analysis:
         with run.stage("fit"):
             fit = fit_jointly(data, self.options, run.sampling(self.chains))
         run.record_chains(fit.samples)
-        run.write_table("models", ibri_tables.model_table(inputs, fit.models, fit.model_probs))
+        run.write_table("models", rows_of.models(inputs, fit.models, fit.model_probs))
         tables = {
-            "variants": ibri_tables.variant_rows(inputs, fit.findings),
-            "genes": ibri_tables.gene_rows(inputs, fit.findings),
-            "sets": ibri_tables.set_rows(np.arange(len(fit.sets.log_prior_null)), fit.sets),
+            "variants": rows_of.variants(inputs, fit.findings),
+            "genes": rows_of.genes(inputs, fit.findings),
+            "sets": rows_of.sets(np.arange(len(fit.sets.log_prior_null)), fit.sets),
         }
         parameters = {p.name: p for p in [*data.trait.null_parameters(), *fit.samples.parameters()]}
         self._gather(inputs, tables, [astuple(p) for p in parameters.values()])
@@ -145,38 +159,38 @@ class _Analysis:
             "annotations": [len(annotations.annot), *annotations.annot_name],
         }
 
-    def _plan(self, learn_plan: Any) -> ibri_plan.Plan:
+    def _plan(self, learn_plan: Callable[[], dict[str, Any]]) -> plans.Plan:
         plan = learn_or_load(self.run, self.sharding, lambda: self._settings() | learn_plan())
         if any(plan.get(name) != value for name, value in self._settings().items()):
-            raise DataError(ibri_plan.MISMATCH)
+            raise DataError(plans.MISMATCH)
         return plan
 
     def scan_all(self) -> None:
         inputs = self._read()
         self.run.stop_if_dry(f"Would scan {_size(inputs)}.")
         scan = self._scan(inputs)
-        plan = self._plan(lambda: ibri_plan.make_plan(inputs, learn(scan)))
-        self._finish_scan(inputs, scan, plan, *ibri_plan.learned_from(plan, inputs.data))
+        plan = self._plan(lambda: plans.make_plan(inputs, learn(scan)))
+        self._finish_scan(inputs, scan, plan, *plans.learned_from(plan, inputs.data))
 
     def scan_shard(self) -> None:
         plan = self._plan(dict)
         with self.run.stage("read"):
-            shard = ibri_plan.Shard(plan, self.sources, self.run)
+            shard = plans.Shard(plan, self.sources, self.run)
             inputs, alpha, activity = shard.read(self.study, self.trait, self.run.threads)
         self.run.stop_if_dry(f"Would scan {_size(inputs)}.")
         self._finish_scan(inputs, self._scan(inputs), plan, alpha, activity)
 
     def _finish_scan(
-        self, inputs: Inputs, scan: Scan, plan: ibri_plan.Plan, alpha: Floats, activity: Floats
+        self, inputs: Inputs, scan: Scan, plan: plans.Plan, alpha: Floats, activity: Floats
     ) -> None:
         with self.run.stage("fit"):
             fit = scan_genes(scan, alpha, activity)
         self.run.count("genes fitted by MCMC", int(fit.by_chain.sum()))
         self.run.mark_unconverged(int(np.sum(~fit.converged)), "genes")
         tables = {
-            "variants": ibri_tables.variant_rows(inputs, fit.findings),
-            "genes": ibri_tables.gene_rows(inputs, fit.findings),
-            "sets": ibri_tables.scanned_set_rows(inputs, fit),
+            "variants": rows_of.variants(inputs, fit.findings),
+            "genes": rows_of.genes(inputs, fit.findings),
+            "sets": rows_of.scanned_sets(inputs, fit),
         }
         covariates = [astuple(parameter) for parameter in self.trait.null_parameters()]
         self._gather(inputs, tables, covariates + plan["parameters"])
@@ -184,23 +198,19 @@ class _Analysis:
     def _gather(self, inputs: Inputs, tables: Mapping[str, Columns], parameters: list[Any]) -> None:
         self.run.count("genes", len(inputs.data.genes))
         self.run.count("variants", len(inputs.data.column))
-        context = {"sets": ibri_tables.set_labels(inputs), "parameters": parameters}
+        context = {"sets": rows_of.set_labels(inputs), "parameters": parameters}
         gather(self.run, self.sharding, finish, tables, context)
 
 
 def _size(inputs: Inputs) -> str:
-    return (
-        f"{_count(len(inputs.data.column), 'variant')} in {_count(len(inputs.data.genes), 'gene')}"
-    )
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
+    return f"{counted(len(inputs.data.column), 'variant')} in {counted(len(inputs.data.genes), 'gene')}"
 
 
 def finish(run: Run, tables: Mapping[str, Columns], context: Mapping[str, Any]) -> None:
     variants, rows = dict(tables["variants"]), tables["genes"]
-    _check_inflation(run, variants.pop("z"))
+    z = variants.pop("z")
+    if np.count_nonzero(~np.isnan(z)) >= _ENOUGH_FOR_INFLATION:
+        report_inflation(run, neg_log10_p_from_z(z[~np.isnan(z)]), _INFLATION_ADVICE)
     evidence = SetEvidence(rows["log_prior_null"], rows["log_post_null"])
     rest = ("log10_bf_mcse", "post_mean", "post_sd", "post_n_included", "top_variant")
     genes = GeneResults(
@@ -213,9 +223,7 @@ def finish(run: Run, tables: Mapping[str, Columns], context: Mapping[str, Any]) 
     numbers = (variants[name][listed] for name in ("log10_bf", "prior_prob", "post_prob"))
     single = BayesFactors("variant", take(variants["variant_id"], listed), *numbers)
     run.write_bayes_factors([*sets, evidence.bayes_factors("gene", rows["gene"]), single])
-    run.write_parameters(
-        [Parameter(name, *np.array(values, float)) for name, *values in context["parameters"]]
-    )
+    run.write_parameters([Parameter.stored(values) for values in context["parameters"]])
     _conclude(run, genes)
 
 
@@ -232,43 +240,10 @@ def _set_bayes_factors(parts: Columns, labels: list[list[str]]) -> list[BayesFac
     return levels
 
 
-def _check_inflation(run: Run, z: Floats) -> None:
-    z = z[~np.isnan(z)]
-    if len(z) < _ENOUGH_FOR_INFLATION:
-        return
-    factor = run.diagnostics["inflation"] = inflation(neg_log10_p_from_z(z))
-    run.info(f"The score tests of {len(z):,} variants have an inflation factor of {factor:.2f}.")
-    # Among n null variants, the factor's standard deviation is 2.33 / √n.
-    if factor > max(1.1, 1 + 7 / math.sqrt(len(z))):
-        run.warn(
-            f"The score tests are inflated ({factor:.2f}). Unless much of that is real signal, "
-            "relatives or ancestry also inflate the Bayes factors: remove relatives, and give "
-            "principal components with --covar."
-        )
-
-
 def _conclude(run: Run, genes: Columns) -> None:
-    order = np.argsort(-genes["log10_bf"], kind="stable")
-    found = int(np.sum(genes["fdr"] <= _FDR))
-    summary = (
-        f"{found:,} of {_count(len(order), 'gene')} associated at a false discovery rate of 5%."
-    )
-    if len(order):
-        name, strongest = genes["gene"][order[0]], genes["log10_bf"][order[0]]
-        summary += (
-            f" The strongest evidence is for {name}, with log10 Bayes factor {strongest:.2f}."
-        )
-    shown = (
-        "gene",
-        "n_variants",
-        "log10_bf",
-        "post_prob",
-        "post_mean",
-        "post_n_included",
-        "top_variant",
-    )
-    top = {
-        k: genes[k][order] if isinstance(genes[k], np.ndarray) else take(genes[k], order)
-        for k in shown
-    }
-    run.conclude(summary, top)
+    log10_bf, found = genes["log10_bf"], int(np.sum(genes["fdr"] <= _FDR))
+    summary = f"Associated at a false discovery rate of 5%: {found:,} of {counted(len(log10_bf), 'gene')}."
+    if len(log10_bf):
+        best = np.argmax(log10_bf)
+        summary += f" The strongest is {genes['gene'][best]}, with a log10 Bayes factor of {log10_bf[best]:.2f}."
+    run.conclude(summary, {name: genes[name] for name in _SHOWN}, by=log10_bf)

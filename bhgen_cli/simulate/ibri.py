@@ -26,21 +26,21 @@ _GENOTYPES_A_BLOCK = 1 << 23
 class StudyOptions:
     """Simulated study"""
 
-    samples: int = option(2000, "Number of people.", at_least=20)
-    n_genes: int = option(20, "Number of genes.", at_least=1)
-    variants_per_gene: int = option(15, "Variants in each gene.", at_least=1)
+    samples: int = option(1500, "Number of people.", at_least=20)
+    n_genes: int = option(12, "Number of genes.", at_least=1)
+    variants_per_gene: int = option(12, "Variants in each gene.", at_least=1)
     causal_genes: int = option(
         2, "Genes with an effect: dense, mixed in sign and sparse, in turn.", at_least=0
     )
     effect: float | None = option(
         None,
-        "Of one copy: a log odds ratio (default 1.2), or standard deviations (0.55).",
+        "Of one copy: a log odds ratio (default 1.6), or standard deviations (0.75).",
         at_least=0,
     )
     enrichment: float = option(
         6.0, "How much likelier a damaging variant is to be causal.", at_least=1
     )
-    max_frequency: float = option(0.012, "Highest allele frequency.", above=0, at_most=0.5)
+    max_frequency: float = option(0.015, "Highest allele frequency.", above=0, at_most=0.5)
     ld: float = option(
         0.1, "Share of variants that arose on their neighbour's haplotypes.", at_least=0, at_most=1
     )
@@ -79,7 +79,7 @@ class SimulatedStudy:
         options, size = self.options, self.options.variants_per_gene
         weight = np.where(self.damaging[gene], options.enrichment, 1)
         chosen = rng.choice(size, max(round(share * size), 1), False, weight / weight.sum())
-        default = 1.2 if options.trait == "binary" else 0.55
+        default = 1.6 if options.trait == "binary" else 0.75
         effects = np.zeros(size)
         effects[chosen] = np.where(np.arange(len(chosen)) < risk * len(chosen), 1, -1)
         return effects * (default if options.effect is None else options.effect)

@@ -7,6 +7,12 @@
 cdef double SERIES_ERROR = 0.02
 
 
+cdef inline double exp_near_zero(double x) noexcept nogil:
+    if fabs(x) > 0.25:
+        return exp(x)
+    return 1 + x * (1 + x * (1 / 2.0 + x * (1 / 6.0 + x * (1 / 24.0 + x * (1 / 120.0)))))
+
+
 cdef class Collapsed(Likelihood):
     cdef const double[::1] leverage, tilt
     cdef const double[::1] sign
@@ -39,8 +45,12 @@ cdef class Collapsed(Likelihood):
         cdef double plus = self.secant(1), minus = self.secant(-1)
         cdef double own = dot(lean, lean, self.q)
         cdef double cross = dot(lean, &self.pull[0], self.q) + own * self.secant(current)
-        ratios.plus += plus * (plus * own / 2 - cross)
-        ratios.minus += minus * (minus * own / 2 - cross)
+        plus, minus = plus * (plus * own / 2 - cross), minus * (minus * own / 2 - cross)
+        if ratios.are_logs or fabs(plus) + fabs(minus) > 50:
+            ratios = in_logs(ratios)
+            return log_ratios(ratios.plus + plus, ratios.minus + minus)
+        ratios.plus *= exp_near_zero(plus)
+        ratios.minus *= exp_near_zero(minus)
         return ratios
 
     cdef void move(self, Py_ssize_t v, double effect, int old, int new) noexcept nogil:

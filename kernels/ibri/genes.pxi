@@ -5,7 +5,7 @@ cdef enum:
 
 cdef double LOAD_SD = 0.5, BIN_WIDTH = 0.2, LOWEST_LOG_LOAD = -3.8
 # Keeps the product of four table entries finite.
-cdef double TABLE_LIMIT = 150
+cdef double TABLE_LIMIT = 1e65
 # The share of proposals that follow the prior, in case shared carriers mislead the table.
 cdef double DEFENCE = 0.2
 
@@ -17,6 +17,8 @@ cdef struct Choice:
 
 cdef inline Choice likelihoods(Ratios ratios, double share) noexcept nogil:
     """Leaves out a sign that the share forbids, lest it push the others out of range."""
+    if not ratios.are_logs:
+        return Choice(1, ratios.plus, ratios.minus, 0)
     cdef double plus = ratios.plus if share > 0 else -INFINITY
     cdef double minus = ratios.minus if share < 1 else -INFINITY
     cdef double top = max(plus, minus)
@@ -179,8 +181,10 @@ cdef class Genes:
                     self.table[v, 0, b], self.table[v, 1, b] = self.table[v, 0, 0], self.table[v, 1, 0]
                     continue
                 ratios = self.compare(g, v)
-                self.table[v, 0, b] = exp(min(max(ratios.plus, -TABLE_LIMIT), TABLE_LIMIT))
-                self.table[v, 1, b] = exp(min(max(ratios.minus, -TABLE_LIMIT), TABLE_LIMIT))
+                if ratios.are_logs:
+                    ratios.plus, ratios.minus = exp(ratios.plus), exp(ratios.minus)
+                self.table[v, 0, b] = min(max(ratios.plus, 1 / TABLE_LIMIT), TABLE_LIMIT)
+                self.table[v, 1, b] = min(max(ratios.minus, 1 / TABLE_LIMIT), TABLE_LIMIT)
 
     cdef void guess_cells(self, Py_ssize_t g) noexcept nogil:
         """The posterior of the cell if no two rows shared a carrier, mixed with its prior."""

@@ -74,7 +74,7 @@ cdef class Hyper(Moves):
 
     cdef inline double nudge(self, double x) noexcept nogil:
         """A step of random length that leaves the standard normal prior invariant."""
-        cdef double length = min(1.5 * exp(-2.5 * self.uniform()), 1)
+        cdef double length = min(1.6 * exp(-2.2 * self.uniform()), 1)
         return sqrt(1 - length * length) * x + length * random_standard_normal(self.rng)
 
     cdef void draw_activity(self) noexcept nogil:
@@ -168,8 +168,8 @@ cdef class Hyper(Moves):
             )
         elif self.alpha.shape[0] or self.delta.shape[0]:
             self.draw_activity()
-            for j in range(self.alpha.shape[0]):
-                self.update_alpha(j)
+            for j in range(2 * self.alpha.shape[0]):
+                self.update_alpha(j % self.alpha.shape[0])
             if self.delta.shape[0]:
                 self.update_delta()
         else:

@@ -5,10 +5,19 @@ cdef enum:
 
 
 cdef struct Ratios:
-    # Log likelihoods of γ = +1 and γ = −1 against γ = 0.
+    # Likelihoods of γ = +1 and γ = −1 over that of γ = 0. Logs are slow, and often not needed.
     double plus, minus
+    bint are_logs
     # Whether the gene's fitted load would be negative, which only the AIC allows.
     bint plus_reverses, minus_reverses
+
+
+cdef inline Ratios log_ratios(double plus, double minus) noexcept nogil:
+    return Ratios(plus, minus, True, False, False)
+
+
+cdef inline Ratios in_logs(Ratios ratios) noexcept nogil:
+    return ratios if ratios.are_logs else log_ratios(log(ratios.plus), log(ratios.minus))
 
 
 cdef struct Product:
@@ -173,7 +182,7 @@ cdef class Likelihood:
         return self.compare_residuals(self.column[v], effect, current)
 
     cdef inline Ratios compare_odds(self, Py_ssize_t c, double effect, int current) noexcept nogil:
-        cdef Ratios ratios = Ratios(0, 0, False, False)
+        cdef Ratios ratios = Ratios(0, 0, False, False, False)
         cdef Py_ssize_t r, e, end, stop
         cdef double up, down, without, odds, zero = 1, plus = 1, minus = 1
         cdef const double* state = &self.state[0]
@@ -199,8 +208,10 @@ cdef class Likelihood:
                     ratios.plus += log(zero / plus)
                     ratios.minus += log(zero / minus)
                     zero = plus = minus = 1
-        ratios.plus += log(zero / plus)
-        ratios.minus += log(zero / minus)
+                    ratios.are_logs = True
+        if ratios.are_logs:
+            return log_ratios(ratios.plus + log(zero / plus), ratios.minus + log(zero / minus))
+        ratios.plus, ratios.minus = zero / plus, zero / minus
         return ratios
 
     cdef inline Ratios compare_residuals(
@@ -215,7 +226,7 @@ cdef class Likelihood:
             cross += effect * self.value[r] * total
             squares += (effect * self.value[r]) ** 2 * (self.entry_start[r + 1] - self.entry_start[r])
         cross -= current * squares
-        return Ratios(-cross - squares / 2, cross - squares / 2, False, False)
+        return log_ratios(-cross - squares / 2, cross - squares / 2)
 
     cdef void move(self, Py_ssize_t v, double effect, int old, int new) noexcept nogil:
         cdef Py_ssize_t r, e

@@ -50,7 +50,7 @@ cdef class Maximised(Likelihood):
         self.estimate, self.attempt, self.newton = np.empty((3, size))
 
     cdef Ratios compare(self, Py_ssize_t v, double effect, int current) noexcept nogil:
-        cdef Ratios ratios
+        cdef Ratios ratios = log_ratios(0, 0)
         cdef double zero
         if current == 0 and self.is_known:
             zero = self.known

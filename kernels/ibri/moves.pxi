@@ -69,7 +69,7 @@ cdef class Moves(Genes):
 
     cdef inline double gain(self, Py_ssize_t g, Py_ssize_t v, int gamma) noexcept nogil:
         """The change in log likelihood if the row took this γ."""
-        cdef Ratios ratios = self.compare(g, v)
+        cdef Ratios ratios = in_logs(self.compare(g, v))
         cdef int now = self.gamma[v]
         return (
             (ratios.plus if gamma > 0 else ratios.minus if gamma < 0 else 0)

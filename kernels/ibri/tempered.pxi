@@ -14,10 +14,11 @@ cdef class Tempered(Likelihood):
 
     cdef Ratios compare(self, Py_ssize_t v, double effect, int current) noexcept nogil:
         cdef Ratios ratios = Likelihood.compare(self, v, effect, current)
-        cdef Ratios reduced = Ratios(0, 0, False, False)
+        cdef Ratios reduced = log_ratios(0, 0)
         if self.is_tempered:
+            ratios = in_logs(ratios)
             if not self.capped[v]:
-                reduced = self.reduced.compare(v, effect, current)
+                reduced = in_logs(self.reduced.compare(v, effect, current))
             ratios.plus = self.mix(ratios.plus, reduced.plus)
             ratios.minus = self.mix(ratios.minus, reduced.minus)
         return ratios

@@ -18,7 +18,7 @@ from bhgen_cli.models.special import LN2
 from bhgen_cli.parallel import seeded
 
 # Draws of α and δ: enough for 1% in a prior probability, unless the rows are very many.
-_MOST_DRAWS, _LEAST_DRAWS, _MOST_TERMS = 8192, 256, 2e7
+_MOST_DRAWS, _LEAST_DRAWS, _MOST_TERMS = 8192, 512, 4e6
 _BLOCK = 128
 
 

@@ -16,8 +16,8 @@ from bhgen_cli.arrays import Array, Floats, Ints
 from bhgen_cli.errors import DataError
 from bhgen_cli.io.genes import GeneMap
 from bhgen_cli.io.genotypes import VariantFilter
-from bhgen_cli.io.ibri_genotypes import Genotypes, members, read_genotypes
-from bhgen_cli.io.ibri_inputs import Inputs, Sources
+from bhgen_cli.io.ibri.genotypes import Genotypes, members, read_genotypes
+from bhgen_cli.io.ibri.inputs import Inputs, Sources
 from bhgen_cli.io.pathways import read_pathways
 from bhgen_cli.io.study import Study
 from bhgen_cli.ledger import Ledger

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from bhgen_cli.arrays import Array, Columns, Floats
-from bhgen_cli.io.ibri_inputs import Inputs
+from bhgen_cli.io.ibri.inputs import Inputs
 from bhgen_cli.models.ibri.results import Findings
 from bhgen_cli.models.ibri.scan import ScanFit
 from bhgen_cli.models.sets import SetEvidence, top_rows
@@ -15,14 +15,14 @@ STUDY = "all"
 _LEAST_INFORMATION = 5
 
 
-def variant_rows(inputs: Inputs, findings: Findings) -> Columns:
+def variants(inputs: Inputs, findings: Findings) -> Columns:
     """With `order` to sort by, and the score test's `z`."""
     data, rows = inputs.data, findings.rows
     frequency, called, cases, controls = inputs.genotypes.tallies[data.column].T
-    variants = inputs.genotypes.variants.take(data.column).with_swapped_alleles(frequency > 0.5)
+    minor = inputs.genotypes.variants.take(data.column).with_swapped_alleles(frequency > 0.5)
     information = findings.information * (1 if data.trait.binary else 0.25)
     tested = information > _LEAST_INFORMATION
-    return variants.columns(np.minimum(frequency, 1 - frequency), called.astype(np.int64)) | {
+    return minor.columns(np.minimum(frequency, 1 - frequency), called.astype(np.int64)) | {
         "gene": take(text(data.genes), data.gene),
         "case_carriers": _counts(cases),
         "control_carriers": _counts(controls),
@@ -41,7 +41,7 @@ def _counts(values: Floats) -> pa.Array:
     return pa.array(np.nan_to_num(values).astype(np.int64), mask=np.isnan(values))
 
 
-def gene_rows(inputs: Inputs, findings: Findings) -> Columns:
+def genes(inputs: Inputs, findings: Findings) -> Columns:
     data = inputs.data
     top = data.column[top_rows(data.gene, -findings.within.log_zero)]
     return {
@@ -67,7 +67,7 @@ def set_labels(inputs: Inputs) -> list[tuple[str, str]]:
     ]
 
 
-def set_rows(index: Array, evidence: SetEvidence) -> Columns:
+def sets(index: Array, evidence: SetEvidence) -> Columns:
     """Independent parts of the sets: the log probabilities of a set's parts add up to its own."""
     return {
         "set": index,
@@ -76,7 +76,7 @@ def set_rows(index: Array, evidence: SetEvidence) -> Columns:
     }
 
 
-def scanned_set_rows(inputs: Inputs, fit: ScanFit) -> Columns:
+def scanned_sets(inputs: Inputs, fit: ScanFit) -> Columns:
     """One part for each gene in each set."""
     whole = np.column_stack(
         [np.ones(len(inputs.data.genes), np.bool_), inputs.data.features.pathways]
@@ -84,7 +84,7 @@ def scanned_set_rows(inputs: Inputs, fit: ScanFit) -> Columns:
     gene, index = np.nonzero(whole)
     parts, marked = fit.findings.genes.take(gene), fit.annotations
     has = marked.log_prior_null < 0
-    return set_rows(
+    return sets(
         np.append(index, whole.shape[1] + np.nonzero(has)[1]),
         SetEvidence(
             np.append(parts.log_prior_null, marked.log_prior_null[has]),
@@ -93,18 +93,18 @@ def scanned_set_rows(inputs: Inputs, fit: ScanFit) -> Columns:
     )
 
 
-def model_table(inputs: Inputs, models: Array, probabilities: Floats) -> Columns:
+def models(inputs: Inputs, gammas: Array, probabilities: Floats) -> Columns:
     data = inputs.data
     ids = take(inputs.genotypes.variants.id, data.column).to_pylist()
-    genes, terms = [], []
-    for gamma in models:
+    names, terms = [], []
+    for gamma in gammas:
         rows = sorted(np.flatnonzero(gamma), key=lambda v: (data.gene[v], data.column[v]))
-        genes.append(",".join(dict.fromkeys(data.genes[data.gene[v]] for v in rows)) or None)
+        names.append(",".join(dict.fromkeys(data.genes[data.gene[v]] for v in rows)) or None)
         terms.append(",".join(ids[v] + ("(+)" if gamma[v] > 0 else "(-)") for v in rows) or None)
     return {
-        "rank": np.arange(1, len(models) + 1),
+        "rank": np.arange(1, len(gammas) + 1),
         "post_prob": probabilities,
-        "n_included": np.count_nonzero(models, axis=1),
-        "genes": text(genes),
+        "n_included": np.count_nonzero(gammas, axis=1),
+        "genes": text(names),
         "variants": text(terms),
     }

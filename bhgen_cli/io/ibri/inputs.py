@@ -8,7 +8,7 @@ from bhgen_cli.arrays import Bools, Ints
 from bhgen_cli.io.annotations import AnnotationOptions, read_annotations
 from bhgen_cli.io.genes import GeneMap, GeneOptions, Membership, read_genes
 from bhgen_cli.io.genotypes import GenotypeOptions
-from bhgen_cli.io.ibri_genotypes import ONE_GENE, Genotypes, read_genotypes, require_variants
+from bhgen_cli.io.ibri.genotypes import ONE_GENE, Genotypes, read_genotypes, require_variants
 from bhgen_cli.io.pathways import PathwayOptions, read_pathways
 from bhgen_cli.io.study import Study
 from bhgen_cli.ledger import Ledger

@@ -1,0 +1,1 @@
+"""What only the risk index reads and writes."""

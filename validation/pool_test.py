@@ -38,19 +38,26 @@ def checks(work):
 def sizes():
     rng = np.random.default_rng(1)
     frequencies = np.repeat(FREQUENCIES, SITES_EACH)
-    tails = []
+    tails, unadjusted = [], []
     for name, (people, depth) in DESIGNS.items():
         pools = studies.alternating(people)
         genotypes = reference.draw_people(rng, frequencies, sum(people))
         for dna, unevenness in (("even", 0), ("uneven", 1)):
             reads = Reads.of(*reference.pool_people(rng, genotypes, people, depth, unevenness))
-            z = studies.z_scores(reads, pools, studies.learned(reads, pools))
+            hyper = studies.learned(reads, pools)
+            z = studies.z_scores(reads, pools, hyper)
+            if unevenness:
+                plain = fit_sites(
+                    reads.take(slice(-2000, None)), pools, hyper.prior, 0, posterior=False
+                )
+                unadjusted.append(np.mean(plain["ratio"] > stats.chi2.isf(0.05, 1)))
             p = 2 * stats.norm.sf(np.abs(z)).reshape(len(FREQUENCIES), -1)
             by_frequency = (p < 0.05).mean(axis=1)
             tails.append((p < 1e-3).mean())
             label = f"size at 5% over frequencies 0.005 to 0.3, {name}, {dna} DNA"
             yield Check(f"Least {label}", by_frequency.min(), low=0.03)
             yield Check(f"Greatest {label}", by_frequency.max(), high=0.06)
+    yield Check("Size at 5% without dispersion, uneven DNA, worst design", max(unadjusted))
     yield Check("Size at 0.001, over all those designs", np.mean(tails), 0.0004, 0.0013)
     yield Check("Size at 0.001, in the worst of them", max(tails), high=0.002)
 
@@ -157,7 +164,8 @@ def against_samtools(work):
         "pool-test", *inputs, "--sites", work / "sites.txt", "--save-counts", "--out", work / "kg"
     )
     quiet = "--no-output-ends", *["--no-output-ins", "--no-output-del"] * 2
-    command = ["samtools", "mpileup", *["-B", "-A", "-d", "0", "-q", "20", "-Q", "13", "--ff", "0xF04"], *quiet, *bams]
+    filters = "-B", "-A", "-d", "0", "-q", "20", "-Q", "13", "--ff", "0xF04"
+    command = ["samtools", "mpileup", *filters, *quiet, *bams]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     bases = {int(line.split("\t")[1]): line.upper().split("\t")[4::3] for line in lines}
     wrong = 0

@@ -1,6 +1,6 @@
 """bhgen pool-design."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -21,7 +21,7 @@ _MOST_PEOPLE = 10**8
 
 
 @dataclass(frozen=True)
-class VariantOptions:
+class ScenarioOptions:
     """The variant and its test"""
 
     maf: float | None = option(None, "Frequency, midway between the arms.", above=0, at_most=0.5)
@@ -66,7 +66,7 @@ class OneDesign:
     depth: float | None = option(None, "Mean reads for each pool.", above=0, at_most=MAX_DEPTH)
 
 
-def command(run: Run, variant: VariantOptions, search: SearchOptions, one: OneDesign) -> None:
+def command(run: Run, variant: ScenarioOptions, search: SearchOptions, one: OneDesign) -> None:
     """Find how many pools, people and reads give the most power for a budget.
 
     The power is that of bhgen pool-test. --n-pools, --pool-size and --depth rate one design.
@@ -110,10 +110,10 @@ def _require(purpose: str, **values: object) -> None:
         raise UsageError(f"{purpose} needs {', '.join(absent)}.")
 
 
-def _scenario(options: VariantOptions, objective: str) -> Scenario:
+def _scenario(options: ScenarioOptions, objective: str) -> Scenario:
     odds_ratio = options.odds_ratio or (1.0 if objective == "discovery" else None)
     _require("A design", maf=options.maf, odds_ratio=odds_ratio)
-    return Scenario(**vars(options) | {"odds_ratio": odds_ratio})
+    return Scenario(**vars(replace(options, odds_ratio=odds_ratio)))
 
 
 def _budget(options: SearchOptions, ploidy: int) -> Budget:

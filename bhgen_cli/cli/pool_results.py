@@ -18,7 +18,7 @@ from bhgen_cli.text import take, text, to_numpy
 from bhgen_cli.variants import Variants
 
 _FDR = 0.05
-# Below this many expected copies a p-value cannot be uniform, so it is no guide to inflation.
+# With fewer people's worth of an allele, a p-value cannot be uniform and hides any inflation.
 _INFORMATIVE_PEOPLE = 5
 _TOP_COLUMNS = ("case_frequency", "control_frequency", "beta", "p_value", "log10_bf", "fdr")
 
@@ -86,7 +86,8 @@ def _gene_table(run: Run, rows: Columns, context: Mapping[str, Any], hyper: Hype
     run.drop("gene", [g for g in context["genes"] if g not in present], "has no analysed variant")
     columns = [rows["n_variants"], *(rows[f"sum_{k}"] for k in range(2 * len(pools)))]
     totals = np.column_stack([np.bincount(gene, column, len(names)) for column in columns])
-    tests = gene_burdens(totals[:, 1:].reshape(-1, 2, len(pools)), pools, hyper.prior.effect_sd)
+    sums = totals[:, 1:].astype(np.float64).reshape(-1, 2, len(pools))
+    tests = gene_burdens(sums, pools, hyper.prior.effect_sd)
     leading = {"gene": names, "n_variants": totals[:, 0].astype(np.int64)}
     return leading | tests | {"fdr": benjamini_hochberg(tests["p_value"])}
 

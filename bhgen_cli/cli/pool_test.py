@@ -109,7 +109,7 @@ class _Sites:
                 covered |= block.reads.depth.any(axis=0)
                 block = self._testable(block)
                 self._sample.add(block.variants.position, block.reads)
-                self._spool.append(block.reads.take(slice(None)))
+                self._spool.append(Reads(block.reads.ref, block.reads.alt))  # without its caches
                 parts.append(block.variants)
         variants = Variants.concat(parts)
         if not self._part:
@@ -130,8 +130,8 @@ class _Sites:
         return block.take(testable)
 
     def learn(self, model: ModelOptions) -> dict[str, Any]:
-        assert len(self.variants)
         run = self._run
+        run.info(f"Learning from a sample of the {len(self.variants):,} sites.")
         return asdict(learn(self._sample, self.manifest.pools, model, run.seed, run.threads))
 
     def pieces(self, size: int) -> Iterator[tuple[int, SiteBlock]]:
@@ -218,8 +218,8 @@ def _describe(run: Run, hyper: Hyper, pools: Pools, model: ModelOptions) -> None
     run.info(f"The dispersion between pools is {dispersion.value:.3g}.")
     if not has_replicates(pools):
         run.warn(
-            "With an arm that lacks replicate pools, the dispersion was learned as if no site were associated. "
-            "That is conservative if many are."
+            "An arm lacks replicate pools, so the dispersion was learned as if no site were "
+            "associated. That is conservative if many are."
         )
     if dispersion.value - 2 * dispersion.standard_error > _SUSPECT_DISPERSION:
         run.info(

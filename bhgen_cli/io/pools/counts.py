@@ -111,7 +111,7 @@ class _Rows:
         distinct, first = np.unique(numbers, return_index=True)
         new = first[distinct >= n_before]
         self._variants.append(Variants(chromosome, position, ids, ref, alt).take(new))
-        return numbers[np.cumsum(starts) - 1]
+        return np.repeat(numbers, np.diff(np.flatnonzero(starts), append=len(table)))
 
     def close(self) -> tuple[Variants, list[str]]:
         variants = Variants.concat(self._variants)

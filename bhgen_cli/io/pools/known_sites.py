@@ -59,4 +59,6 @@ def _from_table(table: Table) -> Variants:
     table.refuse(table.missing(columns.chromosome), columns.chromosome, "is missing. Fill it in.")
     sites = columns.read(table)
     named = join(":", sites.chromosome, sites.position, sites.ref, sites.alt)
-    return replace(sites, id=pc.coalesce(sites.id, named, "."))
+    return replace(
+        sites, id=pc.coalesce(sites.id, named, join(":", sites.chromosome, sites.position))
+    )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bhgen_cli.arrays import Array, Bools, Ints
 from bhgen_cli.errors import DataError, UsageError
@@ -20,7 +21,7 @@ from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.pool.candidates import find_candidates
 from bhgen_cli.models.pool.study import Reads
 from bhgen_cli.parallel import ordered_map
-from bhgen_cli.text import index_in, take, text, to_numpy
+from bhgen_cli.text import index_in, join, take, text, to_numpy
 from bhgen_cli.variants import Variants, normal_chromosome
 
 _WINDOW = 1 << 15
@@ -46,9 +47,9 @@ class Pileup:
     ) -> None:
         assert manifest.alignments
         self._settings, self._chosen, self._ledger = settings, chosen, ledger
-        self._reference = settings.reference and Reference(settings.reference, ledger)
+        self._reference = Reference(settings.reference, ledger) if settings.reference else None
         self._files = [AlignmentFile(path, self._reference, ledger) for path in manifest.alignments]
-        self._sites = settings.sites and read_known_sites(settings.sites, ledger)
+        self._sites = read_known_sites(settings.sites, ledger) if settings.sites else None
         if self._reference is None and not isinstance(self._sites, tuple):
             raise UsageError(
                 "Finding sites in the reads needs --reference. Or list them in --sites."
@@ -190,7 +191,9 @@ class Pileup:
             counts[ref[members] == UNKNOWN_BASE] = 0
             found = allele_reads(counts, np.arange(len(members)), ref[members] % 4, alt[members])
             reads[:, members] = found.ref, found.alt
-        sites = replace(sites, ref=take(_LETTERS, ref), alt=take(_LETTERS, alt))
+        by_place = pc.equal(sites.id, join(":", sites.chromosome, sites.position))
+        ids = pc.if_else(pc.and_(by_place, sites.alt.is_null()), ".", sites.id)
+        sites = replace(sites, id=ids, ref=take(_LETTERS, ref), alt=take(_LETTERS, alt))
         return SiteBlock(sites.with_default_ids(), Reads.of(*reads))
 
 

@@ -4,7 +4,8 @@ A low rate of variant reads can be error or a rare allele. The two differ in how
 between pools, and error is a floor under every site's rate. To let only those facts speak, a
 site's rate is max(T, ε) with a free histogram for T, while the normal prior of u = logit 2ε is
 fitted. A normal spectrum of frequencies would move ε to improve its own shape.
-Each arm counts as a site of its own, so that real associations do not look like dispersion.
+Each group of like pools counts as a site of its own, so that the effects of status and of
+covariates do not look like dispersion.
 """
 
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from bhgen_cli.arrays import Floats, Singles
+from bhgen_cli.arrays import Floats, Ints, Singles
 from bhgen_cli.kernels.pool_tables import rate_likelihoods
 from bhgen_cli.models.pool.ladders import Layout
 from bhgen_cli.models.pool.quadrature import in_pieces
@@ -27,10 +28,10 @@ _ERROR_SDS = (0.1, 0.3, 0.55, 0.9, 1.5)
 _MIN_ERROR_SD = 0.3
 _MIN_ODDS_SD = 0.75
 _EM_STEPS = 20
-_SEARCHED_SITES = 1200
+_SEARCHED_SITES = 600
 # The sites count as this many against the stated prior. Where they say almost nothing about ε,
 # as when all are common, thousands of them would otherwise magnify the grid's small biases.
-_EVIDENCE_SITES = 200
+_EVIDENCE_SITES = 100
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,16 @@ def learn_prior(
     """`nodes` are the evenly spaced values of u on which the prior of ε is laid."""
     stated = Prior()
     errors = stated.error_at(nodes)
-    arms = [np.flatnonzero(pools.case == status) for status in (False, True)]
-    if min(map(len, arms)) < 2:
-        arms = [np.arange(len(pools))]
+    groups = _like_pools(pools)
     tables: list[Singles] = []
-    for arm in arms:
-        layout = Layout.one_group(pools.chromosomes[arm], reads.depth.max(initial=1))
+    for group in groups:
+        layout = Layout.one_group(pools.chromosomes[group], reads.depth.max(initial=1))
         tabulate = partial(_likelihoods, layout, errors, dispersion)
-        tables += ordered_map(tabulate, in_pieces(reads.in_pools(arm)), threads)
+        tables += ordered_map(tabulate, in_pieces(reads.in_pools(group)), threads)
     table = np.concatenate(tables)
-    mean, sd, spectrum = _fit_error_prior(table[:: 1 + len(table) // _SEARCHED_SITES], nodes)
+    searched = table[:: 1 + len(table) // (_SEARCHED_SITES * min(len(groups), 6))]
+    weight = min(1, _EVIDENCE_SITES * len(groups) / len(searched))
+    mean, sd, spectrum = _fit_error_prior(searched, nodes, weight)
     cells = _masses(nodes, mean, sd)[:, None] * spectrum
     posterior = table * cells.astype(np.float32)
     posterior /= posterior.sum(axis=(1, 2), keepdims=True)
@@ -67,9 +68,26 @@ def learn_prior(
         odds_mean=odds_mean,
         odds_sd=max(odds_sd, _MIN_ODDS_SD),
     )
-    by_site = (posterior.sum(axis=2) @ errors).reshape(len(arms), -1).mean(axis=0)
+    by_site = (posterior.sum(axis=2) @ errors).reshape(len(groups), -1).mean(axis=0)
     reach = max(3 * sd, 0.9)
     return LearnedPrior(prior, by_site, np.linspace(mean - reach, min(mean + reach, -0.5), 11))
+
+
+def _like_pools(pools: Pools) -> list[Ints]:
+    """The arms, each cut along its most variable covariate until the parts are alike or small."""
+    waiting = [np.flatnonzero(pools.case == status) for status in (False, True)]
+    if min(map(len, waiting)) < 2:
+        return [np.arange(len(pools))]
+    groups = []
+    while waiting:
+        group = waiting.pop()
+        spread = pools.covariates[group].std(axis=0)
+        if len(group) < 4 or spread.max(initial=0) < 1e-6:
+            groups.append(group)
+            continue
+        values = pools.covariates[group, spread.argmax()]
+        waiting += [group[values <= values.mean()], group[values > values.mean()]]
+    return [group for group in groups if len(group) > 1] or groups
 
 
 def _likelihoods(layout: Layout, errors: Floats, dispersion: float, reads: Reads) -> Singles:
@@ -91,7 +109,7 @@ def _masses(nodes: Floats, mean: float, sd: float) -> Floats:
     return masses / masses.sum()
 
 
-def _fit_error_prior(table: Singles, nodes: Floats) -> tuple[float, float, Floats]:
+def _fit_error_prior(table: Singles, nodes: Floats, weight: float) -> tuple[float, float, Floats]:
     """Search for the mean and sd of u, refitting the spectrum by EM for each candidate."""
     by_node = np.ascontiguousarray(table.transpose(1, 0, 2)).reshape(len(nodes), -1)
     fits: dict[tuple[float, float], tuple[float, Floats]] = {}
@@ -100,8 +118,7 @@ def _fit_error_prior(table: Singles, nodes: Floats) -> tuple[float, float, Float
         if candidate not in fits:
             mixed = _masses(nodes, *candidate).astype(np.float32) @ by_node
             value, spectrum = _fit_spectrum(mixed.reshape(len(table), -1))
-            evidence = value * min(1, _EVIDENCE_SITES / len(table))
-            fits[candidate] = evidence + _log_hyperprior(*candidate), spectrum
+            fits[candidate] = weight * value + _log_hyperprior(*candidate), spectrum
         return fits[candidate][0]
 
     spacing = float(nodes[1] - nodes[0])

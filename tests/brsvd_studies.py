@@ -50,7 +50,7 @@ def simulate(seed, **settings):
 
 
 def analyse(study, sampling=None, block=None, threads=1, **settings):
-    """The columns of `VariantResults`, with `p_value`, `fit`, `parameters` and `sampled`."""
+    """The columns of `VariantResults`, with `p_value` and the parts of the `Analysis`."""
     options, block = BrsvdOptions(**settings), block or study.block()
     genome = Genome(lambda: [block], options, Workers(threads, 1, Ledger()))
     trait = Trait.of(study.y, len(np.unique(study.y)) == 2, study.z)
@@ -64,6 +64,7 @@ def analyse(study, sampling=None, block=None, threads=1, **settings):
         **columns,
         p_value=2 * normal_cdf(-np.abs(columns["z"])),
         fit=analysis.fit,
+        heritability=analysis.heritability,
         parameters={parameter.name: parameter for parameter in analysis.parameters()},
         sampled=analysis.sampled,
     )

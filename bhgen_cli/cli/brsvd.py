@@ -64,7 +64,7 @@ def command(
         design = study.design_on_x if genome.on_x else study.design
         trait = Trait.of(study.trait, study.binary, design.matrix)
         analysis = Analysis(genome, trait, options, run.seed)
-        report_duplicates(analysis.fit, study.ids, run)
+        report_duplicates(analysis.fit.kinship, analysis.heritability, study.ids, run)
     if chains.engine == "mcmc":
         with run.stage("sample"):
             run.record_chains(analysis.sample(run.sampling(chains)).samples)
@@ -144,7 +144,7 @@ def _write_variants(run: Run, parts: Iterable[VariantResults], total: int) -> di
 
 
 def _conclude(run: Run, analysis: Analysis, leading: dict[str, Any]) -> None:
-    heritability, parameters = analysis.fit.heritability, analysis.parameters()
+    heritability, parameters = analysis.heritability, analysis.parameters()
     run.write_parameters(parameters)
     run.write_bayes_factors(
         [
@@ -161,10 +161,10 @@ def _conclude(run: Run, analysis: Analysis, leading: dict[str, Any]) -> None:
     )
     if heritability.log10_bf < LOG10_POSITIVE:
         summary += " The data give little or no evidence that the trait is heritable."
-    if h2.sd and heritability.plug_in != heritability.estimate:
+    if h2.sd and not analysis.sampled and heritability.plug_in != heritability.estimate:
         run.info(
             f"The REML estimate of h2, {heritability.estimate:.3f}, is at one side of its "
-            "posterior, so the prior scale comes from the posterior mean."
+            "posterior, so post_mean and post_sd use the posterior mean."
         )
     order = np.argsort(np.asarray(leading["p_value"]), kind="stable")[:_TOP_ROWS]
     run.conclude(summary, {name: take(values, order) for name, values in leading.items()})

@@ -51,11 +51,11 @@ def test_heritability_drawn_from_the_prior_has_uniform_ranks_and_effects_are_cov
     for h2 in rng.random(150):
         beta = rng.normal(0, np.sqrt(reference.scale_of(x, h2)), x.shape[1])
         noise = rng.standard_normal(60)
-        heritability = analyse(study.with_trait(x @ beta + noise)).fit.heritability
+        heritability = analyse(study.with_trait(x @ beta + noise)).heritability
         ranks.append(heritability.mass[heritability.grid < h2].sum())
         given = analyse(study.with_trait(x @ beta + noise), prior_scale=reference.scale_of(x, h2))
         errors.append((given.post_mean - beta) / given.post_sd)
-        null_bayes_factors.append(analyse(study.with_trait(noise)).fit.heritability.log10_bf)
+        null_bayes_factors.append(analyse(study.with_trait(noise)).heritability.log10_bf)
     assert stats.kstest(ranks, "uniform").pvalue > 0.01
     assert np.std(errors) == pytest.approx(1, abs=0.03)
     assert np.mean(np.array(null_bayes_factors) > np.log10(10)) <= 1 / 10

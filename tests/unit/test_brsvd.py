@@ -72,7 +72,7 @@ def test_heritability_equals_dense_reml_and_quadrature(study):
     h2, reml = result.parameters["h2"], result.parameters["h2_reml"]
     assert (reml.mean, h2.mean, h2.sd) == pytest.approx((estimate, mean, sd), abs=1e-4)
     assert reml.sd == pytest.approx(1e-3 / np.sqrt(np.dot(heights, [-1, 2, -1])), rel=1e-3)
-    assert result.fit.heritability.log10_bf == pytest.approx(log10_bf, abs=1e-3)
+    assert result.heritability.log10_bf == pytest.approx(log10_bf, abs=1e-3)
     assert result.fit.prior_scale == pytest.approx(reference.scale_of(study.x, estimate), rel=1e-4)
 
 
@@ -82,7 +82,7 @@ def test_loco_leaves_the_chromosome_out_of_the_test_only(study):
     chromosome = np.array(study.block().variants.chromosome.to_pylist())
     for name in "123":
         on = chromosome == name
-        scale = analyse(replace(study, counts=study.counts[~on])).fit.prior_scale
+        scale = reference.scale_of(x[:, ~on], reference.reml(x[:, ~on], study.z, study.y))
         beta, error = reference.mixed_model_test(x[:, on], x[:, ~on], study.z, study.y, scale)
         assert_close(result.z[on], beta / error, 1e-4)
 
@@ -170,7 +170,7 @@ def test_probit_engines_equal_importance_sampling():
     assert_allclose([h2.sd, *sampled.post_sd], sd, rtol=0.05)
     assert fast.parameters["h2"].mean == pytest.approx(mean[0], abs=0.1 * sd[0])
     # The approximation's stated bound; with two variants and 60 people it is at its weakest.
-    assert fast.fit.heritability.log10_bf == pytest.approx(log10_bf, abs=0.1)
+    assert fast.heritability.log10_bf == pytest.approx(log10_bf, abs=0.1)
 
 
 def test_probit_engines_agree_on_effects_at_a_given_scale():
@@ -205,13 +205,16 @@ def test_a_variant_among_the_covariates_gets_no_test(study):
     assert abs(result.post_mean[4]) < 1e-4 * result.post_sd[4]
 
 
-def test_an_estimate_of_zero_does_not_make_effects_certain():
+def test_an_estimate_of_zero_gives_the_plain_test_and_uncertain_effects():
     study = simulate(9, samples=200, variants=400, covariates=0)
-    result = analyse(study.with_trait(np.linalg.eigh(study.x @ study.x.T)[1][:, 1:120].sum(axis=1)))
+    study = study.with_trait(np.linalg.eigh(study.x @ study.x.T)[1][:, 1:120].sum(axis=1))
+    result = analyse(study)
     assert result.parameters["h2_reml"].mean == 0
     assert result.fit.h2 == pytest.approx(result.parameters["h2"].mean)
-    assert result.fit.heritability.log10_bf < 0
+    assert result.heritability.log10_bf < 0
     assert result.post_sd.min() > 0
+    beta, error = reference.mixed_model_test(study.x, study.x, study.z, study.y, 0)
+    assert_close(result.z, beta / error)
 
 
 @pytest.mark.parametrize(

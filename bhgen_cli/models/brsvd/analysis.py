@@ -12,11 +12,11 @@ from bhgen_cli.mcmc.chains import Sampling
 from bhgen_cli.models.brsvd.association import Association, Scores, test_for
 from bhgen_cli.models.brsvd.decomposition import Decomposition
 from bhgen_cli.models.brsvd.effects import effects_given_scale
-from bhgen_cli.models.brsvd.fit import Fit, constant, fit_model
+from bhgen_cli.models.brsvd.fit import Fit, constant, fit_at, learn_heritability, residual_variance
 from bhgen_cli.models.brsvd.genome import Genome
 from bhgen_cli.models.brsvd.gibbs import SampledPosterior
-from bhgen_cli.models.brsvd.heritability import prior_scale
-from bhgen_cli.models.brsvd.kinship import Forms, Trait
+from bhgen_cli.models.brsvd.heritability import Heritability, prior_scale
+from bhgen_cli.models.brsvd.kinship import Forms, Kinship, Trait
 from bhgen_cli.models.brsvd.options import BrsvdOptions
 from bhgen_cli.models.brsvd.panels import Panel
 from bhgen_cli.models.brsvd.permutation import ClosedForm, Shuffled
@@ -67,19 +67,23 @@ class Analysis:
 
     def __init__(self, genome: Genome, trait: Trait, options: BrsvdOptions, seed: int) -> None:
         self._genome, self._trait, self._options, self._seed = genome, trait, options, seed
-        self.fit = fit_model(genome.kinship(trait), options.prior_scale)
+        kinship = genome.kinship(trait)
+        self.heritability = learn_heritability(kinship)
+        learned = prior_scale(self.heritability.plug_in, kinship.mean_diagonal)
+        self.fit = fit_at(kinship, options.prior_scale or learned)
         self.sampled: SampledPosterior | None = None
 
     def sample(self, sampling: Sampling) -> SampledPosterior:
         assert isinstance(self.fit.kinship, Decomposition)
-        fixed = self._options.prior_scale is not None
-        self.sampled = SampledPosterior(self.fit, self.fit.kinship, fixed, sampling)
+        fixed = self.fit.h2 if self._options.prior_scale else None
+        self.sampled = SampledPosterior(self.fit.kinship, fixed, sampling)
         return self.sampled
 
     def parameters(self) -> list[Parameter]:
         """`prior_scale` is the m behind the effects: m has no finite posterior mean."""
         fit, t = self.fit, self.fit.kinship.mean_diagonal
-        h2, variance, centre = fit.heritability.posterior(), fit.residual_variance, fit.h2
+        h2, centre = self.heritability.posterior(), fit.h2
+        variance = residual_variance(fit, None if self._options.prior_scale else self.heritability)
         if self.sampled:
             h2, sampled_variance = self.sampled.samples.parameters()
             variance, centre = variance if self._trait.binary else sampled_variance, h2.mean
@@ -88,27 +92,35 @@ class Analysis:
         mean, lower, upper = prior_scale(np.array([centre, h2.lower, h2.upper]), t)
         sd = h2.sd / ((1 - min(centre, h2.mean)) ** 2 * t)
         scale = Parameter("prior_scale", mean, sd, lower, upper, h2.ess, h2.r_hat)
-        return [h2, variance, scale, fit.heritability.maximum_likelihood()]
+        return [h2, variance, scale, self.heritability.maximum_likelihood()]
 
     def variants(self) -> Iterator[VariantResults]:
-        genome = self._genome
+        genome, kinship = self._genome, self.fit.kinship
         rows = _Rows(self.fit, self.sampled, self._options.permutations, self._seed)
         if not self._options.loco:
-            yield from ordered_map(rows, genome.panels(), genome.threads)
+            scale = self._options.prior_scale or _estimated_scale(kinship, self.heritability)
+            tester = None if scale == self.fit.prior_scale else _Scorer(fit_at(kinship, scale))
+            yield from ordered_map(partial(rows, tester=tester), genome.panels(), genome.threads)
             return
         for _, group in groupby(genome.panels(), key=lambda panel: panel.chromosome):
             panels = list(group)
             yield from ordered_map(
-                partial(rows, left_out=self._leaving_out(panels)), panels, genome.threads
+                partial(rows, tester=self._leaving_out(panels)), panels, genome.threads
             )
 
     def _leaving_out(self, panels: Sequence[Panel]) -> _Scorer:
         others = self._genome.kinship(self._trait, without=panels)
-        return _Scorer(fit_model(others, self._options.prior_scale), panels)
+        scale = self._options.prior_scale or _estimated_scale(others, learn_heritability(others))
+        return _Scorer(fit_at(others, scale), panels)
+
+
+def _estimated_scale(kinship: Kinship, heritability: Heritability) -> float:
+    """Tests always take REML's m, even if it is 0: any other shifts the variance of z from 1."""
+    return prior_scale(heritability.estimate, kinship.mean_diagonal)
 
 
 class _Rows:
-    """Turns a panel into its rows. Only the test uses the fit that leaves out a chromosome."""
+    """Turns a panel into its rows. `tester` is the fit for the test, where that is another."""
 
     def __init__(
         self,
@@ -126,10 +138,10 @@ class _Rows:
         )
         self._solved = kinship.solve_trait(fit.ridge)[:, None].astype(kinship.dtype)
 
-    def __call__(self, panel: Panel, left_out: _Scorer | None = None) -> VariantResults:
+    def __call__(self, panel: Panel, tester: _Scorer | None) -> VariantResults:
         scores, forms = self._scorer.scores(panel)
-        test_scores, test_forms = left_out.scores(panel) if left_out else (scores, forms)
-        test = (left_out or self._scorer).test(panel, test_scores)
+        test_scores, test_forms = tester.scores(panel) if tester else (scores, forms)
+        test = (tester or self._scorer).test(panel, test_scores)
         # Only for a quantitative trait is the posterior mean itself linear in y.
         linear = panel.times(self._solved)[:, 0] if self._fit.kinship.trait.binary else scores.score
         p_perm = self._permutation(panel, np.where(np.isnan(test.z), np.nan, linear), forms)

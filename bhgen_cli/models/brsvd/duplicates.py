@@ -4,45 +4,40 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bhgen_cli.arrays import Bools, Ints
 from bhgen_cli.errors import DataError
 from bhgen_cli.ledger import Ledger
-from bhgen_cli.models.brsvd.fit import Fit
+from bhgen_cli.models.brsvd.heritability import Heritability
+from bhgen_cli.models.brsvd.kinship import Kinship
 from bhgen_cli.parallel import seeded
 
 _FEATURES = 32
 # As a share of the squared distance between unrelated people. Siblings have 0.5.
 _IDENTICAL = 0.05
-# If everyone had a duplicate, eight shuffles would put about eight beside each other.
-_SHUFFLES = 8
-_BY_CHANCE = 24
+# With fewer independent variants than this strangers match too, and a match means nothing.
+_FEWEST_DIMENSIONS = 30
 
 
-def report_duplicates(fit: Fit, ids: Sequence[str], ledger: Ledger) -> None:
+def report_duplicates(
+    kinship: Kinship, heritability: Heritability, ids: Sequence[str], ledger: Ledger
+) -> None:
     """Warns, or refuses when they have driven h² to its limit."""
-    values = fit.kinship.trait.values
-    if len(np.unique(values)) == len(values):
+    trait, (values, weights) = kinship.trait.values, kinship.eigenvalues
+    dimensions = (weights @ values) ** 2 / (weights @ values**2)
+    if len(np.unique(trait)) == len(trait) or dimensions < min(_FEWEST_DIMENSIONS, len(trait) / 3):
         return
-    rng = seeded(0, "duplicates")
-    features = fit.kinship.genetic_values(rng, _FEATURES)
-    near = _IDENTICAL * 2 * np.vecdot(features, features).mean()
-
-    def like_the_next(order: Ints) -> Bools:
-        steps = np.diff(features[order], axis=0)
-        return np.asarray(np.vecdot(steps, steps) < near)
-
-    order = np.lexsort([features[:, 0], values])
-    pairs = np.flatnonzero(like_the_next(order) & (np.diff(values[order]) == 0))
-    # With few variants strangers match too, and then a match means nothing.
-    by_chance = sum(like_the_next(rng.permutation(len(values))).sum() for _ in range(_SHUFFLES))
-    if not len(pairs) or by_chance > _BY_CHANCE:
+    features = kinship.genetic_values(seeded(0, "duplicates"), _FEATURES)
+    order = np.lexsort([features[:, 0], trait])
+    steps = np.diff(features[order], axis=0)
+    near = np.vecdot(steps, steps) < _IDENTICAL * 2 * np.vecdot(features, features).mean()
+    pairs = np.flatnonzero(near & (np.diff(trait[order]) == 0))
+    if not len(pairs):
         return
     first, second = sorted(order[pairs[0] : pairs[0] + 2])
     finding = (
-        f"{len(pairs):,} sample{'s' * (len(pairs) > 1)} repeat both the genotypes and the trait of "
-        f"another, such as {ids[second]} of {ids[first]}: duplicates or identical twins."
+        f"{len(pairs):,} {'samples repeat' if len(pairs) > 1 else 'sample repeats'} the genotypes "
+        f"and the trait of another, as {ids[second]} does {ids[first]}'s: duplicates or twins."
     )
     cure = "Leave out one of each pair with --remove."
-    if fit.heritability.at_upper_limit:
+    if heritability.at_upper_limit:
         raise DataError(f"{finding} They drive the heritability to 1. {cure}")
     ledger.warn(f"{finding} Duplicates inflate the heritability. {cure}")

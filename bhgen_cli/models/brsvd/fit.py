@@ -28,13 +28,11 @@ class Fit:
     """
 
     kinship: Kinship
-    heritability: Heritability
     prior_scale: float
     ridge: float
     scores: Floats
     gain: float
     prior_variance: float
-    residual_variance: Parameter
     propagation: probit.Propagation | None = None
 
     @property
@@ -47,39 +45,45 @@ def constant(name: str, value: float) -> Parameter:
     return Parameter(name, value, 0.0, value, value)
 
 
-def fit_model(kinship: Kinship, given_scale: float | None) -> Fit:
-    if not kinship.eigenvalues.values.max() > 1e-5 * kinship.mean_diagonal:
-        raise DataError("No variant varies once the covariates are allowed for. Add more variants.")
-    if given_scale and given_scale * kinship.mean_diagonal > _LARGEST_RATIO:
-        raise DataError(
-            f"--prior-scale {given_scale:g} means a heritability above 0.999999 for these "
-            f"genotypes. Give at most {_LARGEST_RATIO / kinship.mean_diagonal:.2g}."
-        )
-    return (_fit_probit if kinship.trait.binary else _fit_linear)(kinship, given_scale)
-
-
-def _fit_linear(kinship: Kinship, given_scale: float | None) -> Fit:
+def learn_heritability(kinship: Kinship) -> Heritability:
     t = kinship.mean_diagonal
-    heritability = Heritability.of(
-        restricted_likelihood(kinship.eigenvalues, kinship.trait_spectrum, t)
-    )
-    scale = given_scale or prior_scale(heritability.plug_in, t)
-    scores = kinship.solve_trait(scale)
-    freedom = kinship.trait.degrees_of_freedom
-    squares, mass = np.array([scores @ kinship.trait.residuals]), np.ones(1)
-    prior_variance = scale * float(squares[0]) / (freedom - 2)
-    if not given_scale:
-        squares = kinship.trait_spectrum.resolvent(prior_scale(heritability.grid, t))
-        mass = heritability.mass
-    variance = _residual_variance(squares, mass, freedom)
-    return Fit(kinship, heritability, scale, scale, scores, scale, prior_variance, variance)
+    if not kinship.eigenvalues.values.max() > 1e-5 * t:
+        raise DataError("No variant varies once the covariates are allowed for. Add more variants.")
+    if kinship.trait.binary:
+        return Heritability.of(probit.marginal_likelihood(kinship), probit.LARGEST_H2)
+    return Heritability.of(restricted_likelihood(kinship.eigenvalues, kinship.trait_spectrum, t))
 
 
-def _residual_variance(squares: Floats, mass: Floats, freedom: int) -> Parameter:
-    """σ² is y′Py / χ² given h²; this mixes over h², with Wilson and Hilferty's χ² quantiles."""
+def fit_at(kinship: Kinship, scale: float) -> Fit:
+    trait, t = kinship.trait, kinship.mean_diagonal
+    if scale * t > _LARGEST_RATIO:
+        raise DataError(
+            f"--prior-scale {scale:g} means a heritability above 0.999999 for these "
+            f"genotypes. Give at most {_LARGEST_RATIO / t:.2g}."
+        )
+    if not trait.binary:
+        scores = kinship.solve_trait(scale)
+        variance = float(scores @ trait.residuals) / (trait.degrees_of_freedom - 2)
+        return Fit(kinship, scale, scale, scores, scale, scale * variance)
+    h2 = scale * t / (scale * t + 1)
+    state = probit.Propagation.start(kinship, np.array([h2])).converge()
+    ridge, gain = h2 / t / float(state.noise[0]), h2 / t / math.sqrt(1 - h2)
+    return Fit(kinship, scale, ridge, state.alpha[:, 0], gain, scale, state)
+
+
+def residual_variance(fit: Fit, heritability: Heritability | None) -> Parameter:
+    """σ² is y′Py / χ² given h². This mixes over h², unless it is fixed at the fit's value."""
+    kinship, freedom = fit.kinship, fit.kinship.trait.degrees_of_freedom
+    if kinship.trait.binary:
+        return constant("residual_variance", 1.0)
+    squares, mass = np.array([fit.scores @ kinship.trait.residuals]), np.ones(1)
+    if heritability:
+        ridges = prior_scale(heritability.grid, kinship.mean_diagonal)
+        squares, mass = kinship.trait_spectrum.resolvent(ridges), heritability.mass
     means = squares / (freedom - 2)
     mean = float(mass @ means)
     sd = math.sqrt(mass @ (means**2 * 2 / (freedom - 4) + (means - mean) ** 2))
+    # Wilson and Hilferty's quantiles of χ².
     normal = np.linspace(-2 * Z_95, 2 * Z_95, 101)
     chi_squared = freedom * (1 - 2 / (9 * freedom) + normal * math.sqrt(2 / (9 * freedom))) ** 3
     values = np.outer(squares, 1 / chi_squared).ravel()
@@ -88,14 +92,3 @@ def _residual_variance(squares: Floats, mass: Floats, freedom: int) -> Parameter
     below = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
     lower, upper = np.interp([0.025, 0.975], below, values[order])
     return Parameter("residual_variance", mean, sd, lower, upper)
-
-
-def _fit_probit(kinship: Kinship, given_scale: float | None) -> Fit:
-    t = kinship.mean_diagonal
-    heritability = Heritability.of(probit.marginal_likelihood(kinship), probit.LARGEST_H2)
-    scale = given_scale or prior_scale(heritability.plug_in, t)
-    h2 = scale * t / (scale * t + 1)
-    state = probit.Propagation.start(kinship, np.array([h2])).converge()
-    ridge, gain = h2 / t / float(state.noise[0]), h2 / t / math.sqrt(1 - h2)
-    variance = constant("residual_variance", 1.0)
-    return Fit(kinship, heritability, scale, ridge, state.alpha[:, 0], gain, scale, variance, state)

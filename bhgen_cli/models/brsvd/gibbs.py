@@ -9,9 +9,10 @@ import numpy as np
 from bhgen_cli.arrays import Array, Floats
 from bhgen_cli.kernels.brsvd_gibbs import LinearSampler, ProbitSampler
 from bhgen_cli.mcmc.chains import Batch, Sampling, Schedule, run_chains
+from bhgen_cli.models.brsvd import probit
 from bhgen_cli.models.brsvd.decomposition import Decomposition
 from bhgen_cli.models.brsvd.effects import Effects
-from bhgen_cli.models.brsvd.fit import Fit
+from bhgen_cli.models.brsvd.heritability import LARGEST_H2
 from bhgen_cli.models.brsvd.panels import Panel
 
 # The spread of c comes from the last so many draws of each chain, taken so many sweeps apart.
@@ -23,12 +24,12 @@ _SCHEDULE = Schedule(warmup=500, batch=50, cap=500_000)
 
 class _Chain:
     def __init__(
-        self, fit: Fit, kinship: Decomposition, axes: Array, fixed: bool, rng: np.random.Generator
+        self, kinship: Decomposition, axes: Array, fixed: float | None, rng: np.random.Generator
     ) -> None:
         trait, self.rng = kinship.trait, rng
         values = kinship.values / kinship.mean_diagonal
-        h2 = np.array([fit.h2 if fixed else rng.uniform(0.05, 0.9)])
-        largest = 0.0 if fixed else fit.heritability.largest
+        h2 = np.array([fixed or rng.uniform(0.05, 0.9)])
+        largest = 0.0 if fixed else probit.LARGEST_H2 if trait.binary else LARGEST_H2
         self.state: dict[str, Array] = {
             "h2": h2,
             "kept": np.zeros((_KEPT, len(values)), np.float32),
@@ -63,14 +64,16 @@ class _Chain:
 
 
 class SampledPosterior:
-    def __init__(self, fit: Fit, kinship: Decomposition, fixed: bool, sampling: Sampling) -> None:
+    """`fixed` is the h² of a given prior scale."""
+
+    def __init__(self, kinship: Decomposition, fixed: float | None, sampling: Sampling) -> None:
         axes = np.empty(0, np.float32)
         if kinship.trait.binary:
             axes = np.vstack([kinship.vectors.T, kinship.trait.basis.T]).astype("f4", order="C")
         chains: list[_Chain] = []
 
         def make_chain(index: int, rng: np.random.Generator) -> _Chain:
-            chains.append(_Chain(fit, kinship, axes, fixed, rng))
+            chains.append(_Chain(kinship, axes, fixed, rng))
             return chains[-1]
 
         self.samples = run_chains(

@@ -11,9 +11,9 @@ from numpy.random.c_distributions cimport random_standard_normal, random_standar
 from polya_gamma cimport polya_gamma
 from vector cimport exp, hot, log
 
-# How a move of the hyperparameters treats the effects; `Carry` in sampler.py.
+# How a move of the hyperparameters treats the effects; `Carry` in moves.py.
 cdef enum:
-    NONE, PART, WHOLE
+    NONE, FLOW, WHOLE
 
 
 cdef hot quadratic(
@@ -66,6 +66,18 @@ cdef hot stretch(
         result[j] = values[j] * exp(step * powers[j])
 
 
+cdef hot block_product(
+    float* result, const float* blocks, const float* x, Py_ssize_t p, Py_ssize_t size
+) noexcept nogil:
+    cdef Py_ssize_t j, k, first
+    cdef float total
+    for j in range(p):
+        first, total = j - j % size, 0
+        for k in range(min(size, p - first)):
+            total += blocks[j * size + k] * x[first + k]
+        result[j] = total
+
+
 cdef hot prior_sums(
     const double* effects, const double* rates, const double* loads, Py_ssize_t p, double* result
 ) noexcept nogil:
@@ -95,10 +107,11 @@ cdef class Gibbs:
     cdef const double[::1] trait, prior_mean, prior_precision, loads, wide, log_odds
     cdef const double[::1] centres, widths, log_jacobians
     cdef const double[:, ::1] loadings, covariate_axes, directions, rate_powers, effect_powers
+    cdef const float[:, :, ::1] into, back
     cdef const int[::1] carries
     cdef const int[:, ::1] pairs
     cdef double[::1] effects, covariates, theta, rates, steps, new_effects, new_rates
-    cdef float[::1] predictor, new_predictor, weight, pull
+    cdef float[::1] predictor, new_predictor, weight, pull, change, coordinates
     cdef int[:, ::1] histogram
     cdef double[:, ::1] sums
 
@@ -114,11 +127,13 @@ cdef class Gibbs:
         self.covariate_axes = model.covariate_axes
         self.covariate_paths = (model.covariate_axes @ problem.covariates.T).astype(np.float32)
         self.directions, self.carries = moves.directions, moves.carries
+        self.into, self.back = moves.into, moves.back
         self.rate_powers, self.effect_powers = moves.rate_powers, moves.effect_powers
         self.log_jacobians = (moves.rate_powers + moves.effect_powers).sum(axis=1)
         self.effects, self.covariates = state["effects"], state["covariates"]
         self.theta, self.rates, self.steps = state["theta"], state["rates"], state["steps"]
         self.histogram = state["histogram"]
+        self.change, self.coordinates = np.empty((2, self.p), "f")
         self.new_effects, self.new_rates = np.empty((2, self.p))
         self.predictor, self.new_predictor, self.weight, self.pull = np.empty((4, self.n), "f")
 
@@ -264,19 +279,28 @@ cdef class Gibbs:
             self.covariates[k] += step * self.covariate_axes[axis, k]
         return True
 
+    cdef void flow(self, Py_ssize_t m, double step) noexcept nogil:
+        cdef Py_ssize_t j, size = self.into.shape[2]
+        for j in range(self.p):
+            self.change[j] = self.effects[j]
+        block_product(&self.coordinates[0], &self.into[m, 0, 0], &self.change[0], self.p, size)
+        for j in range(self.p):
+            self.coordinates[j] *= exp(step * self.effect_powers[m, j]) - 1
+        block_product(&self.change[0], &self.back[m, 0, 0], &self.coordinates[0], self.p, size)
+        for j in range(self.p):
+            self.new_effects[j] = self.effects[j] + self.change[j]
+            add(&self.new_predictor[0], self.change[j], &self.genotypes[j, 0], self.n)
+
     cdef double carry_effects(self, Py_ssize_t m, double step) noexcept nogil:
         """Fills in the new effects and predictor, and returns the predictor's fit."""
-        cdef Py_ssize_t j
         cdef double fit
-        cdef float* predictor = &self.new_predictor[0]
-        stretch(&self.new_effects[0], &self.effects[0], step, &self.effect_powers[m, 0], self.p)
         self.new_predictor[:] = self.predictor
-        if self.carries[m] == WHOLE:
-            add(predictor, exp(step) - 1, &self.predictor[0], self.n)
+        if self.carries[m] == FLOW:
+            self.flow(m, step)
         else:
-            for j in range(self.p):
-                add(predictor, self.new_effects[j] - self.effects[j], &self.genotypes[j, 0], self.n)
-        fit_of(&self.trait[0], predictor, self.n, self.binary, &fit)
+            stretch(&self.new_effects[0], &self.effects[0], step, &self.effect_powers[m, 0], self.p)
+            add(&self.new_predictor[0], exp(step) - 1, &self.predictor[0], self.n)
+        fit_of(&self.trait[0], &self.new_predictor[0], self.n, self.binary, &fit)
         return fit
 
     cdef double prior_gain(self, Py_ssize_t m, double step, const double* effects) noexcept nogil:

@@ -1,4 +1,4 @@
-"""Dense algebra on matrices too small for BLAS to pay."""
+"""Algebra that BLAS lacks, or on matrices too small for it to pay."""
 
 import numpy as np
 
@@ -91,3 +91,59 @@ def coordinate_descent(
             &gram[0, 0], &penalty[0], gram.shape[0], tolerance, sweeps, &remaining[0], &effects[0]
         )
     return np.asarray(effects)
+
+
+# A word holds one person's codes at four variants, a byte each. Masking a byte where it lies is
+# twice as fast as widening an array of bytes, and its place value is divided out once.
+
+cdef hot score_words(
+    const unsigned int* words, Py_ssize_t groups, Py_ssize_t n, const float* vector, float* scores
+) noexcept nogil:
+    cdef Py_ssize_t group, i
+    cdef unsigned int word
+    cdef float a, b, c, d
+    for group in range(groups):
+        a = b = c = d = 0
+        for i in range(n):
+            word = words[group * n + i]
+            a += <int>(word & 0xFF) * vector[i]
+            b += <int>(word & 0xFF00) * vector[i]
+            c += <int>(word & 0xFF0000) * vector[i]
+            d += <int>(word >> 24) * vector[i]
+        scores[4 * group], scores[4 * group + 1] = a, b / 0x100
+        scores[4 * group + 2], scores[4 * group + 3] = c / 0x10000, d
+
+
+cdef hot sum_words(
+    const unsigned int* words, Py_ssize_t groups, Py_ssize_t n, const float* weights, float* total
+) noexcept nogil:
+    cdef Py_ssize_t group, i
+    cdef unsigned int word
+    cdef float a, b, c, d
+    for group in range(groups):
+        a, b = weights[4 * group], weights[4 * group + 1] / 0x100
+        c, d = weights[4 * group + 2] / 0x10000, weights[4 * group + 3]
+        for i in range(n):
+            word = words[group * n + i]
+            total[i] += (
+                a * <int>(word & 0xFF)
+                + b * <int>(word & 0xFF00)
+                + c * <int>(word & 0xFF0000)
+                + d * <int>(word >> 24)
+            )
+
+
+def codes_times(const unsigned int[:, ::1] words, const float[::1] vector):
+    """codes @ vector, for the codes [4 groups, n] that `words` [groups, n] holds."""
+    cdef float[::1] scores = np.empty(4 * words.shape[0], np.float32)
+    with nogil:
+        score_words(&words[0, 0], words.shape[0], words.shape[1], &vector[0], &scores[0])
+    return np.asarray(scores)
+
+
+def times_codes(const float[::1] weights, const unsigned int[:, ::1] words):
+    """weights @ codes."""
+    cdef float[::1] total = np.zeros(words.shape[1], np.float32)
+    with nogil:
+        sum_words(&words[0, 0], words.shape[0], words.shape[1], &weights[0], &total[0])
+    return np.asarray(total)

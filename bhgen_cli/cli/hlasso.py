@@ -75,11 +75,11 @@ def _require_room(n: int, p: int, k: int, chains: int, threads: int, held: int =
         return memory_needed(n, variants, k, chains, threads) + held * variants / p
 
     if needed(p) > (room := available_memory()):
-        most = bisect(range(1, p), room, key=needed)
+        most = bisect(range(1, p), float(room), key=needed)
         require_memory(
             needed(p),
             f"A joint fit of {n:,} samples and {p:,} or more variants",
-            f"About {most:,} variants would fit: choose them with --extract, --region or --min-maf.",
+            f"About {most:,} variants would fit. Choose with --extract, --region or --min-maf.",
         )
 
 
@@ -139,7 +139,7 @@ def _write(run: Run, variants: Variants, leading: Columns, result: Fit) -> None:
 def _conclude(run: Run, variants: Variants, result: Fit, annotations: list[Parameter]) -> None:
     effects = result.effects
     summary = (
-        f"{np.count_nonzero(result.mode.effects):,} of {len(variants):,} variants are selected, "
+        f"{result.mode.size:,} of {len(variants):,} variants are selected, "
         f"and {np.sum(effects.log10_bf >= LOG10_POSITIVE):,} have a Bayes factor of 3 or more."
     )
     clear = [f"{a.name} ({a.mean:+.3g})" for a in annotations if a.lower * a.upper > 0]

@@ -12,11 +12,17 @@ from bhgen_cli.models.hlasso.effects import Effects, Mixture
 from bhgen_cli.models.hlasso.large_effects import refit_large_effects
 from bhgen_cli.models.hlasso.learning import Hyperparameters, accuracy_for, learn
 from bhgen_cli.models.hlasso.mode import Mode, select_mode
+from bhgen_cli.models.hlasso.moves import FLOW_BLOCK
 from bhgen_cli.models.hlasso.prior import Prior
 from bhgen_cli.models.hlasso.problem import Problem
+from bhgen_cli.models.hlasso.profile import profile_spreads
 from bhgen_cli.models.hlasso.propagation import Propagation
 from bhgen_cli.models.hlasso.sampler import BINS, sample
+from bhgen_cli.models.hlasso.variances import MAX_WHOLE
 from bhgen_cli.models.regression import Design
+
+# With fewer variants, each has had too much say in π for π's error to count as independent of it.
+_MIN_FOR_SPREAD = 20
 
 
 @dataclass(frozen=True)
@@ -44,11 +50,13 @@ class Fit:
 
 def memory_needed(n: int, p: int, k: int, chains: int, threads: int) -> float:
     """Bytes, for n people, p variants and k annotations. The fast engine has no chains."""
-    factor = 14 * min(n, 1.5 * p) ** 2
+    factor = 14 * min(n, 1.5 * p) ** 2 + 22 * min(p, MAX_WHOLE) ** 2
     working_set = 24 * n * min(p, n / 2)
-    chunks = 16 * n * min(p, 1024 * threads)
-    per_variant = 2000 + (32 + 64 * bool(chains)) * k + chains * (4 * BINS + 2400)
-    return 2e8 + 4 * n * p + max(factor, working_set) + chunks + per_variant * p + 1000 * n
+    chunks = 24 * n * min(p, 1024 * threads)
+    per_variant = (
+        2000 + (32 + 8 * (FLOW_BLOCK + 8) * bool(chains)) * (k + 2) + chains * (4 * BINS + 2400)
+    )
+    return 2e8 + 5 * n * p + max(factor, working_set) + chunks + per_variant * p + 1000 * n
 
 
 class _Units:
@@ -75,14 +83,22 @@ class _Units:
         given = self.problem.baseline + self.problem.unit * coefficients
         return given[..., 1:] / self.design.scales
 
-    def approximate(self, theta: Hyperparameters, propagation: Propagation) -> list[Parameter]:
+    def approximate(
+        self, propagation: Propagation, prior: Prior, theta: Hyperparameters
+    ) -> list[Parameter]:
         origin = self.theta(0 * theta.mode)
-        spread = self.theta(np.linalg.cholesky(theta.covariance).T) - origin
+        spread = self.theta(theta.root.T) - origin
         coefficients, deviations = propagation.covariate_effects()
         means = np.append(self.theta(theta.mode), self.covariates(coefficients))
         deviations = self.problem.unit * deviations / self.design.scales
         deviations = np.append(np.linalg.norm(spread, axis=0), deviations)
-        return list(map(Parameter.normal, self.names, means, deviations))
+        parameters = list(map(Parameter.normal, self.names, means, deviations))
+        for k, profile in profile_spreads(propagation, prior, theta).items():
+            sd, below, above = profile / self.scales[k - 1]
+            parameters[k] = Parameter(
+                self.names[k], means[k], sd, means[k] + below, means[k] + above
+            )
+        return parameters
 
     def sampled(self, samples: Samples) -> Samples:
         d = len(self.theta_names)
@@ -97,6 +113,22 @@ def _widened(parameter: Parameter, factor: float) -> Parameter:
     mean = parameter.mean
     lower, upper = (mean + factor * (end - mean) for end in (parameter.lower, parameter.upper))
     return replace(parameter, sd=factor * parameter.sd, lower=lower, upper=upper)
+
+
+def _approximate_effects(
+    propagation: Propagation, prior: Prior, mixture: Mixture, theta: Hyperparameters
+) -> Effects:
+    """Means and Bayes factors are those at the mode of θ. Spreads allow for the error in π."""
+    cavities = propagation.cavities
+    effects = mixture.posterior(cavities)
+    if not mixture.is_single or prior.problem.p < _MIN_FOR_SPREAD:
+        return effects
+    # The overall scale is left out: it moves the cavities too, so they cannot show its effect.
+    explained = 1 / (1 + propagation.tau * cavities.errors**2)
+    centred = prior.design - np.average(prior.design, axis=0, weights=explained**2)
+    factors = np.exp(np.minimum(np.linalg.norm(centred @ theta.root, axis=1), 10))
+    either = Mixture(mixture.narrow * factors, mixture.narrow / factors, np.zeros(len(factors)))
+    return replace(either.posterior(cavities), mean=effects.mean, log10_bf=effects.log10_bf)
 
 
 def fit(
@@ -122,12 +154,12 @@ def fit(
         samples = units.sampled(samples)
         parameters = samples.parameters()
     else:
-        parameters = units.approximate(theta, propagation)
+        parameters = units.approximate(propagation, prior, theta)
     if settings.large_effects:
         with propagation.reporting(sampling.progress):
             mixture, at_rest = refit_large_effects(propagation, accuracy_for(problem))
     if samples is None:
-        effects = mixture.posterior(propagation.cavities)
+        effects = _approximate_effects(propagation, prior, mixture, theta)
     elif not mixture.is_single:
         effects, again = sample(propagation, prior, mixture, theta, sampling)
         samples = replace(samples, converged=samples.converged and again.converged)

@@ -21,11 +21,14 @@ _LONGEST_STEP = 1.0
 # A mode bracketed this closely is found, whatever noise is left in the gradient.
 _SHORTEST_STEP = 1e-3
 _LONGEST_DIFFERENCE = 0.25
-_ROUGH = Accuracy(1e-2, np.inf, 0.3)
+_ROUGH = Accuracy(3e-2, np.inf, 0.3)
 _USUAL = Accuracy(1e-3, 2e-2, 0.05)
+_DIFFERENCE = Accuracy(2e-3, np.inf, 0)
 _FINE = Accuracy(1e-4, 2e-3, 0.02)
 # Multiplications in an exact pass, below which the finest accuracy costs next to nothing.
 _CHEAP_PASS = 3e7
+# Cheap variances that are off by less than this give the curvature without further exact passes.
+_FAIR_MISFIT = 0.4
 
 
 def _scores(cavities: Cavities, penalties: Floats) -> Floats:
@@ -46,12 +49,22 @@ class Surface:
         self.propagation.rescale(penalties, noise)
         self.settled = self.propagation.converge(accuracy)
         cavities = self.propagation.cavities
-        gradient = _scores(cavities, penalties) @ self.prior.design + self.prior.gradient(theta)
+        scores = _scores(cavities, penalties)
+        if self.prior.problem.binary:
+            scores += self._correction(scores.sum())
+        gradient = scores @ self.prior.design + self.prior.gradient(theta)
         if not self.prior.problem.binary:
             total = cavities.variance + noise**2
             errors = self.propagation.problem.trait - cavities.mean
             gradient[-1] += np.sum(noise**2 / total * (errors**2 / total - 1))
         return gradient
+
+    def _correction(self, total: float) -> Floats:
+        """Near separation, takes the error in the scores' total from those most open to it."""
+        propagation = self.propagation
+        explained = 1 / (1 + propagation.tau * propagation.cavities.errors**2)
+        exposure, trust = explained * (1 - explained), 1 - 1 / (1 + propagation.variances.spread**2)
+        return np.asarray(trust * (propagation.stretch_slope() - total) * exposure / exposure.sum())
 
     def rough_curvature(self) -> Floats:
         """The Fisher information with the cavities held still, to start the search."""
@@ -69,45 +82,46 @@ class Surface:
         """How far a step moves the parameters, or a fifth of how far it moves any one penalty."""
         return float(max(np.abs(step).max(), np.abs(self.prior.design @ step).max() / 5))
 
-    def climb(self, curvature: Floats | None, accuracy: Accuracy) -> tuple[Floats, bool]:
-        """BFGS with a bounded step. Returns its curvature, and whether it reached the mode."""
-        gradient = self.gradient(self.theta, accuracy)
-        curvature = self.rough_curvature() if curvature is None else curvature
+    def climb(
+        self, curvature: Floats, gradient: Floats, accuracy: Accuracy
+    ) -> tuple[Floats, Floats, bool]:
+        """BFGS with a bounded step. Returns where its arguments end, and if that is the mode."""
         longest = _LONGEST_STEP
         for _ in range(_MAX_STEPS):
-            step = np.linalg.solve(curvature, gradient)
+            step = np.linalg.solve(curvature, gradient).astype(np.float64)
             rise = gradient @ step
             if rise < accuracy.step**2 or longest < _SHORTEST_STEP:
-                return curvature, self.settled
+                return curvature, gradient, self.settled
             step *= min(1, longest / self._reach(step))
             before, gradient = gradient, self.gradient(self.theta + step, accuracy)
             overshot = gradient @ step < -0.5 * (before @ step)
             longest = self._reach(step) / 2 if overshot else min(2 * longest, _LONGEST_STEP)
             curvature = _updated(curvature, step, before - gradient)
-        return curvature, False
+        return curvature, gradient, False
 
     def measured_curvature(self, guess: Floats, accuracy: Accuracy) -> Floats:
-        """Central differences along the axes of `guess`. The mode's cavities are put back."""
-        propagation, mode, settled = self.propagation, self.theta, self.settled
-        centre = propagation.sites, propagation.penalties, propagation.noise
+        """Central differences along the axes of `guess`."""
+        if self.propagation.misfit < _FAIR_MISFIT and accuracy is not _FINE:
+            accuracy = _DIFFERENCE
         values, axes = np.linalg.eigh(guess)
         steps = [axis / np.sqrt(value) for value, axis in zip(values, axes.T, strict=True)]
         steps = [step * min(1, _LONGEST_DIFFERENCE / self._reach(step)) for step in steps]
         changes = []
         for step in steps:
-            ahead = self.gradient(mode + step, accuracy)
-            propagation.sites, propagation.penalties, propagation.noise = centre
-            changes.append((self.gradient(mode - step, accuracy) - ahead) / 2)
-            propagation.sites, propagation.penalties, propagation.noise = centre
-        self.theta, self.settled = mode, settled
+            ahead, behind = (Surface(self.propagation.copy(), self.prior, self.theta) for _ in "+-")
+            gradient = ahead.gradient(self.theta + step, accuracy)
+            behind.propagation.mirror(ahead.propagation)
+            changes.append((behind.gradient(self.theta - step, accuracy) - gradient) / 2)
         return _no_flatter_than(np.linalg.solve(steps, changes), self.prior.precision)
 
     def find_mode(self, curvature: Floats, accuracy: Accuracy) -> tuple[Floats, bool]:
         """Climbs until the measured curvature agrees that the mode is reached."""
-        curvature, reached = self.climb(curvature, accuracy)
+        curvature, gradient, reached = self.climb(
+            curvature, self.gradient(self.theta, accuracy), accuracy
+        )
         for _ in range(_MAX_RESTARTS):
             measured_at, measured = self.theta, self.measured_curvature(curvature, accuracy)
-            curvature, reached = self.climb(measured, accuracy)
+            curvature, gradient, reached = self.climb(measured, gradient, accuracy)
             if np.abs(self.theta - measured_at).max() < _LONGEST_DIFFERENCE / 2:
                 break
         return measured, reached
@@ -147,6 +161,10 @@ class Hyperparameters:
     widening: Floats
     converged: bool
 
+    @property
+    def root(self) -> Floats:
+        return np.linalg.cholesky(self.covariance).astype(np.float64)
+
 
 def accuracy_for(problem: Problem) -> Accuracy:
     return _FINE if min(problem.n, problem.p) * problem.n * problem.p < _CHEAP_PASS else _USUAL
@@ -155,7 +173,8 @@ def accuracy_for(problem: Problem) -> Accuracy:
 def learn(propagation: Propagation, prior: Prior) -> Hyperparameters:
     """Leaves `propagation` at the mode."""
     surface = Surface(propagation, prior, prior.mean)
-    curvature, _ = surface.climb(None, _ROUGH)
+    gradient = surface.gradient(prior.mean, _ROUGH)
+    curvature, _, _ = surface.climb(surface.rough_curvature(), gradient, _ROUGH)
     curvature, converged = surface.find_mode(curvature, accuracy_for(prior.problem))
     covariance = np.linalg.inv(curvature).astype(np.float64)
     widening = _widening(propagation.cavities, propagation.penalties, prior.design, covariance)

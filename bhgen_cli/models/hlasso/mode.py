@@ -37,6 +37,10 @@ class Mode:
     scale: float
     ebic: float
 
+    @property
+    def size(self) -> int:
+        return int(np.count_nonzero(self.effects))
+
 
 class _Lasso:
     """A solution that follows t. `rows` and `values` hold the covariates, then the working set."""
@@ -64,7 +68,7 @@ class _Lasso:
         return np.abs(slopes[: self.problem.p]) / self.penalties
 
     def _admit(self, threshold: float) -> bool:
-        """Adds the variants under more pressure. Of exact copies only the least penalised enters."""
+        """Adds variants under more pressure. Of exact copies, the least penalised enters."""
         wanted = (self.pressure > threshold) & ~self._copies
         wanted[self.working] = False
         new = np.flatnonzero(wanted)
@@ -132,7 +136,7 @@ def _rate(lasso: _Lasso, scale: float, gamma: float) -> Mode:
     problem, effects, loss = lasso.problem, lasso.effects(), lasso.loss(lasso.values @ lasso.rows)
     if not problem.binary:
         loss = problem.n / 2 * math.log(max(2 * loss / problem.n, 1e-12))
-    return Mode(effects, scale, loss + _complexity(np.count_nonzero(effects), problem, gamma))
+    return Mode(effects, scale, loss + _complexity(int(np.count_nonzero(effects)), problem, gamma))
 
 
 def select_mode(problem: Problem, penalties: Floats, gamma: float) -> Mode:
@@ -142,16 +146,16 @@ def select_mode(problem: Problem, penalties: Floats, gamma: float) -> Mode:
     for scale in best.scale * _PATH:
         lasso.solve(scale, _ROUGH)
         mode = _rate(lasso, scale, gamma)
-        k = np.count_nonzero(mode.effects)
+        k = mode.size
         # As a model nears a perfect fit its likelihood outgrows any penalty, on noise too.
         if k > (problem.n - problem.q) / 2:
             break
         if mode.ebic < best.ebic:
             best, values = mode, lasso.values
         hopeless = problem.binary and _complexity(k, problem, gamma) > best.ebic
-        if hopeless or k > 2 * np.count_nonzero(best.effects) + _PATIENCE:
+        if hopeless or k > 2 * best.size + _PATIENCE:
             break
-    if not best.effects.any():
+    if not best.size:
         return best
     lasso.values = np.pad(values, (0, len(lasso.values) - len(values)))
     lasso.solve(best.scale, _FINE)

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bhgen_cli.arrays import Floats
-from bhgen_cli.models.hlasso.problem import Problem
+from bhgen_cli.models.hlasso.problem import LOGISTIC_VARIANCE, Problem
 
 SCALE_SD = 2.0
-_LOGISTIC_VARIANCE = np.pi**2 / 3
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Prior:
         design = np.column_stack([np.ones(problem.p), annotations, noise_column])
         mean, precision = np.zeros(design.shape[1]), np.ones(design.shape[1])
         mean[0], precision[0] = problem.prior_centre, SCALE_SD**-2
-        loads = 2 * problem.binary / _LOGISTIC_VARIANCE * problem.variances
+        loads = 2 * problem.binary / LOGISTIC_VARIANCE * problem.variances
         return Prior(problem, design, mean, precision, loads)
 
     def penalties(self, theta: Floats) -> Floats:
@@ -46,4 +45,4 @@ class Prior:
     def gradient(self, theta: Floats) -> Floats:
         parts = self.loads / self.penalties(theta) ** 2
         room = self.problem.q * (parts @ self.design) / (1 + parts.sum())
-        return self.precision * (self.mean - theta) - room
+        return np.asarray(self.precision * (self.mean - theta) - room)

@@ -5,6 +5,7 @@ the Gaussian's means by conjugate gradients, reads off the cavities, which are w
 else says about one effect or one person's predictor, and matches each site to its cavity.
 """
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,12 +15,14 @@ import numpy as np
 from bhgen_cli.arrays import Floats
 from bhgen_cli.kernels.hlasso_sites import laplace_moments, logistic_derivatives
 from bhgen_cli.mcmc.chains import Progress
-from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, Problem
+from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, LOGISTIC_VARIANCE, Problem
 from bhgen_cli.models.hlasso.variances import Variances
 
 _MAX_ITERATIONS = 200
 _MAX_PASSES = 30
-_MAX_SOLVER_STEPS = 200
+_SLOW_SOLVE, _MAX_SOLVER_STEPS = 30, 500
+# Each iteration only shrinks the residual of the means by this, since the sites will move again.
+_REDUCTION = 0.3
 _MEMORY = 6
 # Far from zero, neither a Laplace prior nor a logistic term has any curvature.
 _LEAST_SITE, _LEAST_WEIGHT = 1e-3, 1e-6
@@ -126,7 +129,7 @@ class Propagation:
         self.sites[1, problem.p :] = problem.trait - 0.5 * problem.binary
         self.cavities = Cavities(self.sites[0], self.sites[1], problem.p)
         self._calibrated_at: Floats | None = None
-        self._misfit = 0.0
+        self.misfit = 0.0
         self.iterations = self.passes = 0
         self._advance: Callable[[float], None] = lambda amount: None
 
@@ -169,11 +172,11 @@ class Propagation:
         problem, ridge = self.problem, self._ridge()
         solution, predictor = np.zeros(len(residual)), np.zeros(problem.n)
         direction = self.variances.precondition(residual)
-        size = residual @ direction
+        size = float(residual @ direction)
         target = reduction**2 * size
-        for _ in range(_MAX_SOLVER_STEPS):
-            if not size > max(target, 1e-24):
-                break
+        taken = 0
+        while size > max(target, 1e-24) and taken < _MAX_SOLVER_STEPS:
+            taken += 1
             along = problem.predict(direction)
             curved = problem.score(self.weights * along) + ridge * direction
             length = size / (direction @ curved)
@@ -181,8 +184,10 @@ class Propagation:
             predictor += length * along
             residual = residual - length * curved
             preconditioned = self.variances.precondition(residual)
-            size, before = residual @ preconditioned, size
+            size, before = float(residual @ preconditioned), size
             direction = preconditioned + size / before * direction
+        if taken > _SLOW_SOLVE:
+            self.variances.sharpen(self.tau, self.weights)
         return solution, predictor
 
     def _means(self) -> Floats:
@@ -194,9 +199,8 @@ class Propagation:
         residual = problem.score(self.sites[1, p:] - self.weights * self._predictor)
         residual -= self._ridge() * self.coefficients
         residual[:p] += self.sites[1, :p]
-        step, along = self.solve(residual, 0.2)
-        self.coefficients += step
-        self._predictor += along
+        step, along = self.solve(residual, _REDUCTION)
+        self.coefficients, self._predictor = self.coefficients + step, self._predictor + along
         precision = np.append(precision, 1 / variance)
         shift = (precision + self.sites[0]) * self._means() - self.sites[1]
         self.cavities = Cavities(precision, shift, p)
@@ -224,7 +228,7 @@ class Propagation:
         share = self.sites[0] / (self.sites[0] + self.cavities.precision)
         drift = np.log(self.sites[0] / self._calibrated_at) ** 2 @ (share * (1 - share))
         freedom = self.problem.p - share[: self.problem.p].sum() + share[self.problem.p :].sum()
-        return self._misfit * float(np.sqrt(drift / freedom))
+        return self.misfit * float(np.sqrt(drift / freedom))
 
     def rescale(self, penalties: Floats, noise: float) -> None:
         """Takes new hyperparameters, and stretches the sites to suit them."""
@@ -232,7 +236,36 @@ class Propagation:
         self.sites = self.sites.copy()
         self.sites[:, :p] *= [ratio**2, ratio]
         self.sites[:, p:] *= (self.noise / noise) ** 2
+        if self.problem.binary:
+            # Where the predictor is far more uncertain than the logistic is wide, all stretches.
+            shares = self.problem.variances / self.tau
+            growth = shares.sum() / (shares @ ratio**2 + 1e-300)
+            spread = self.variances.spread / LOGISTIC_VARIANCE
+            stretch = np.sqrt((1 + spread * growth) / (1 + spread))
+            self.sites[:, p:] /= [[stretch**2], [stretch]]
+            self.coefficients = stretch * self.coefficients
+            self._predictor = stretch * self._predictor
+            self.variances.spread *= stretch**2
         self.penalties, self.noise = penalties, noise
+
+    def copy(self) -> "Propagation":
+        """One that can move without moving this. It shares the large arrays."""
+        twin = copy.copy(self)
+        twin.variances = copy.copy(self.variances)
+        return twin
+
+    def mirror(self, other: "Propagation") -> None:
+        """Starts as far from here as `other` is, on the opposite side."""
+        fall = np.clip(self.sites[0] / other.sites[0], 0.3, 3)
+        self.penalties = self.penalties**2 / other.penalties
+        self.noise = self.noise**2 / other.noise
+        scaled = 2 * self.sites[1] / np.sqrt(self.sites[0]) - other.sites[1] / np.sqrt(
+            other.sites[0]
+        )
+        self.sites = np.array([self.sites[0] * fall, scaled * np.sqrt(self.sites[0] * fall)])
+        self.coefficients = 2 * self.coefficients - other.coefficients
+        self._predictor = 2 * self._predictor - other._predictor
+        self.variances.spread *= self.variances.spread / other.variances.spread
 
     def converge(self, accuracy: Accuracy) -> bool:
         """Finds the fixed point, with exact passes while the variances may be too far off."""
@@ -240,10 +273,22 @@ class Propagation:
             settled = self._settle(accuracy.tolerance)
             if self._staleness() <= accuracy.slack:
                 return settled
-            self._misfit = self.variances.calibrate(self.tau, self.weights)
+            self.misfit = self.variances.calibrate(self.tau, self.weights)
             self._calibrated_at = self.sites[0]
             self.passes += 1
         return False
+
+    def stretch_slope(self) -> float:
+        """For a binary trait, the evidence's slope in log scale, as the people's sites see it.
+
+        Widening every prior is the same as stretching the predictor and narrowing the covariates'
+        prior. Under separation this sum is far less sensitive to error than the effects' own.
+        """
+        mean, variance = (2 * self.problem.trait - 1) * self.cavities.mean, self.cavities.variance
+        slope, curvature = logistic_derivatives(mean, variance)
+        squares = self.coefficients[self.problem.p :] ** 2 + self.variances.covariate_variances
+        people = np.sum(mean * slope + variance * (slope**2 - curvature))
+        return float(people + np.sum(1 - COVARIATE_PRECISION * squares))
 
     def covariate_effects(self) -> tuple[Floats, Floats]:
         """Means, and deviations past the intercept, beside the variants as they were given."""

@@ -1,17 +1,11 @@
 """Samples the posterior that expectation propagation approximates.
 
 A sweep draws the Pólya-Gamma weights, and then each effect from its exact conditional, a pair
-of truncated normals. Variants in LD also trade effects in pairs. θ is then moved in three ways:
-
-- with the effects held still, which mixes where the data determine them;
-- with each effect stretched along with its prior, as far as the prior determines it;
-- for a binary trait, with the whole predictor stretched, which mixes under separation.
-
-The approximation supplies the start and the directions of these moves, and cannot bias them.
+of truncated normals. Variants in LD then trade effects in pairs, and θ and the covariates take
+Metropolis steps. The approximation supplies the start and shapes those steps, but cannot bias them.
 """
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,13 +15,12 @@ from bhgen_cli.kernels.hlasso_gibbs import Gibbs
 from bhgen_cli.mcmc.chains import Batch, Samples, Sampling, Schedule, run_chains
 from bhgen_cli.models.hlasso.effects import Effects, Mixture
 from bhgen_cli.models.hlasso.learning import Hyperparameters
+from bhgen_cli.models.hlasso.moves import Moves, pairs_in_ld, plan_moves
 from bhgen_cli.models.hlasso.prior import Prior
-from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, Problem
+from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION
 from bhgen_cli.models.hlasso.propagation import Propagation
 
 BINS = 256
-_WINDOW = 1024
-_PAIR_R2 = 0.5
 _WARMUP, _CAP = 600, 1_000_000
 # About this many genotypes are visited between chances to stop or save.
 _BATCH_ENTRIES = 5e8
@@ -35,20 +28,6 @@ _BATCH_ENTRIES = 5e8
 _MEAN_ERROR = 0.07
 # A Bayes factor is estimated from the draws near zero, and trusted up to this relative error.
 _BF_ERROR = 0.1
-
-
-class Carry(IntEnum):
-    NONE, PART, WHOLE = range(3)
-
-
-@dataclass(frozen=True)
-class Moves:
-    """A step t adds t `directions[m]` to θ, and multiplies λ and β by exp(t powers[m])."""
-
-    directions: Floats
-    carries: NDArray[np.int32]
-    rate_powers: Floats
-    effect_powers: Floats
 
 
 @dataclass(frozen=True)
@@ -65,33 +44,6 @@ class Model:
     covariate_precision: float = COVARIATE_PRECISION
 
 
-def _moves(prior: Prior, covariance: Floats, prior_share: Floats, learn_penalties: bool) -> Moves:
-    binary, units = prior.problem.binary, np.eye(len(covariance))
-    moves = [] if binary else [(0.1 * units[-1], Carry.NONE)]
-    if learn_penalties:
-        variances, axes = np.linalg.eigh(covariance)
-        for axis in (axes * np.sqrt(variances)).T:
-            moves += [(axis, Carry.NONE), (axis, Carry.PART)]
-        moves += [(units[0], Carry.WHOLE)] * binary
-    directions = np.reshape([direction for direction, _ in moves], (-1, len(units)))
-    carries = np.array([carry for _, carry in moves], np.int32)
-    shares = np.array([0 * prior_share, prior_share, np.ones(len(prior_share))])[carries]
-    shifts = directions @ prior.design.T
-    return Moves(directions, carries, -shifts, shares * shifts)
-
-
-def _pairs_in_ld(problem: Problem) -> NDArray[np.int32]:
-    """Rows of two nearby variants and the sign of their correlation."""
-    pairs = []
-    for start in range(0, problem.p, _WINDOW):
-        rows = problem.unit_rows(slice(start, start + 2 * _WINDOW))
-        correlations = rows[:_WINDOW] @ rows.T
-        first, second = np.nonzero(np.triu(correlations**2 > _PAIR_R2, 1))
-        signs = np.sign(correlations[first, second])
-        pairs.append(np.column_stack([start + first, start + second, signs]).astype(np.int32))
-    return np.concatenate(pairs)
-
-
 class _Chain:
     def __init__(
         self, model: Model, start: Propagation, theta: Floats, rng: np.random.Generator
@@ -106,11 +58,10 @@ class _Chain:
             "histogram": np.zeros((problem.p, BINS), np.int32),
         }
         # Chains start apart, so that R-hat can tell whether they meet.
-        for m in np.flatnonzero(model.moves.carries == Carry.PART):
+        for m in range(len(model.moves.into)):
             step = rng.standard_normal()
             self.state["theta"] += step * model.moves.directions[m]
             self.state["rates"] *= np.exp(step * model.moves.rate_powers[m])
-            self.state["effects"] *= np.exp(step * model.moves.effect_powers[m])
         self._gibbs = Gibbs(model, self.state, rng)
 
     def advance(self, sweeps: int, warming: bool) -> Batch:
@@ -154,15 +105,14 @@ def sample(
     hyperparameters: Hyperparameters,
     sampling: Sampling,
 ) -> tuple[Effects, Samples]:
-    """Draws θ, the covariates' coefficients and Σ |β|. Under a true mixture, π₀ and π stay fixed."""
+    """Draws θ, the covariates' effects and Σ |β|. Under a true mixture, π₀ and π stay fixed."""
     problem, approximate = prior.problem, mixture.posterior(start.cavities)
-    prior_share = start.tau / (start.tau + start.cavities.precision[: problem.p])
     information = (problem.covariates.T * start.weights) @ problem.covariates
     model = Model(
         prior,
         mixture,
-        _moves(prior, hyperparameters.covariance, prior_share, mixture.is_single),
-        _pairs_in_ld(problem),
+        plan_moves(start, prior, hyperparameters.covariance, mixture.is_single),
+        pairs_in_ld(problem),
         np.ascontiguousarray(np.linalg.eigh(information)[1].T),
         approximate.mean,
         2 * approximate.sd,

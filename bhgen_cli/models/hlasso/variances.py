@@ -17,6 +17,7 @@ from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, Problem, chunks
 from bhgen_cli.parallel import ordered_map
 
 BLOCK = 64
+MAX_WHOLE = 3000
 _PANEL = 256
 # Keeps positive the cavity of a variant that the data say nothing about, relative to τ.
 _LEAST_INFORMATION = 1e-10
@@ -81,21 +82,29 @@ def _exact_by_people(problem: Problem, tau: Floats, weights: Floats) -> tuple[Fl
     return np.concatenate(list(norms)) / tau, leverage
 
 
-def _exact_by_variants(problem: Problem, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The same from a p × p matrix, in double precision: strong LD makes it nearly singular."""
-    size, root = problem.p + problem.q, np.sqrt(weights)
+def _weighted_people(problem: Problem, weights: Floats, people: slice) -> Floats:
+    rows = np.vstack([problem.genotypes[:, people], problem.covariates[people].T])
+    rows *= np.sqrt(weights[people])
+    return rows.T
 
-    def piece(people: slice) -> Floats:
-        rows = np.vstack([problem.genotypes[:, people], problem.covariates[people].T])
-        rows *= root[people]
-        return rows.T
 
-    chunks = chunks_of(problem.n, size)
-    factor = _gram(map(piece, chunks), size, problem.threads)
+def _covariance_factor(problem: Problem, tau: Floats, weights: Floats) -> Floats:
+    """MᵀM is the covariance of (β, a). Strong LD makes it nearly singular, hence the doubles."""
+    size = problem.p + problem.q
+    pieces = (_weighted_people(problem, weights, people) for people in chunks_of(problem.n, size))
+    factor = _gram(pieces, size, problem.threads)
     _invert_factor(factor, np.append(tau, np.full(problem.q, COVARIATE_PRECISION)))
+    return factor
+
+
+def _exact_by_variants(problem: Problem, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The same from a p × p matrix."""
+    factor = _covariance_factor(problem, tau, weights)
     variances = np.einsum("ij,ij->j", factor, factor)[: problem.p]
     norms = ordered_map(
-        lambda people: _squared_norms(factor, piece(people)), chunks, problem.threads
+        lambda people: _squared_norms(factor, _weighted_people(problem, weights, people)),
+        chunks_of(problem.n, len(factor)),
+        problem.threads,
     )
     return 1 - tau * variances, np.concatenate(list(norms))
 
@@ -121,9 +130,11 @@ class Variances:
             rows = problem.genotypes[start : start + BLOCK].astype(np.float64)
             gram[: len(rows), : len(rows)] = rows @ rows.T
         self._factors = np.empty_like(self._grams, np.float32)
-        self._covariate_covariance = np.eye(problem.q)
+        self._covariate_covariance: Array = np.eye(problem.q)
+        self.covariate_variances: Floats = np.ones(problem.q)
+        self._whole_factor: Floats | None = None
         # The variance of a person's genetic predictor given everyone else, and each block's share.
-        self._spread = 0.0
+        self.spread = 0.0
         self._shares = np.zeros(len(self._grams))
         self._precision_ratio, self._variance_ratio = np.ones(problem.p), np.ones(problem.n)
 
@@ -134,13 +145,13 @@ class Variances:
 
     def _block_weights(self, weights: Floats) -> Floats:
         """The average weight of a person once the other blocks count as noise."""
-        damped = weights / (1 + weights * self._spread)
-        own = self._shares * self._spread * (damped @ damped) / damped.sum()
+        damped = weights / (1 + weights * self.spread)
+        own = self._shares * self.spread * (damped @ damped) / damped.sum()
         return np.asarray(damped.mean() / (1 - own))
 
     def _block_precisions(self, tau: Floats, block_weights: Floats) -> Floats:
         ridges = self._blocked(tau, 1)
-        variances = np.empty_like(ridges)
+        variances, self._factors = np.empty_like(ridges), np.empty_like(self._factors)
 
         def invert(blocks: slice) -> None:
             scaled = self._grams[blocks] * block_weights[blocks, None, None]
@@ -154,41 +165,42 @@ class Variances:
 
     def _balance(self, tau: Floats, weights: Floats, precisions: Floats) -> Floats:
         """Sets the spread so that people and variants agree on the degrees of freedom."""
-        relative = precisions / np.mean(weights / (1 + weights * self._spread))
+        relative = precisions / np.mean(weights / (1 + weights * self.spread))
         free = 1 - self.problem.q / self.problem.n
         for _ in range(50):
-            damped = weights / (1 + weights * self._spread)
+            damped = weights / (1 + weights * self.spread)
             explained = 1 / (1 + tau / (relative * damped.mean()))
-            gap = explained.sum() - free * self._spread * damped.sum()
+            gap = explained.sum() - free * self.spread * damped.sum()
             slope = (damped @ damped) / damped.sum() * (explained @ (1 - explained))
             step = gap / (slope + free * np.sum(damped**2 / weights))
             # The gap is convex, so only a step down can overshoot.
-            self._spread = max(self._spread + step, self._spread / 4)
-            if abs(step) < 1e-7 * self._spread:
+            self.spread = max(self.spread + step, self.spread / 4)
+            if abs(step) < 1e-7 * self.spread:
                 break
         self._shares = self._blocked(explained, 0).sum(axis=1) / explained.sum()
         return np.asarray(relative * damped.mean())
 
-    def _covariate_variances(self, weights: Floats) -> Floats:
+    def _from_covariates(self, weights: Floats) -> Floats:
         covariates, ridge = self.problem.covariates, COVARIATE_PRECISION * np.eye(self.problem.q)
         self._covariate_covariance = np.linalg.inv((covariates.T * weights) @ covariates + ridge)
-        damped = weights / (1 + weights * self._spread)
+        damped = weights / (1 + weights * self.spread)
         covariance = np.linalg.inv((covariates.T * damped) @ covariates + ridge)
+        self.covariate_variances = covariance.diagonal().astype(np.float64)
         return _odds(damped * np.einsum("nq,nq->n", covariates @ covariance, covariates)) / damped
 
     def cavities(self, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """ρ and v."""
         precisions = self._block_precisions(tau, self._block_weights(weights))
         precisions = self._balance(tau, weights, precisions)
-        variances = self._spread + self._covariate_variances(weights)
+        variances = self.spread + self._from_covariates(weights)
         return precisions * self._precision_ratio, variances * self._variance_ratio
 
     def calibrate(self, tau: Floats, weights: Floats) -> float:
         """Makes `cavities` exact at these sites, and says how far the blocks alone are off."""
         cheap_precisions, cheap_variances = self.cavities(tau, weights)
         precisions, variances = exact_cavities(self.problem, tau, weights)
-        self._precision_ratio *= precisions / cheap_precisions
-        self._variance_ratio *= variances / cheap_variances
+        self._precision_ratio = self._precision_ratio * precisions / cheap_precisions
+        self._variance_ratio = self._variance_ratio * variances / cheap_variances
         explained = precisions / (precisions + tau)
         misfit = np.average(np.abs(np.log(self._precision_ratio)), weights=explained)
         if self.problem.binary:
@@ -196,8 +208,15 @@ class Variances:
             misfit += np.average(np.abs(np.log(self._variance_ratio)), weights=leverage)
         return float(misfit)
 
+    def sharpen(self, tau: Floats, weights: Floats) -> None:
+        """Preconditions with the whole covariance from now on, if that is affordable."""
+        if self.problem.p <= MAX_WHOLE:
+            self._whole_factor = _covariance_factor(self.problem, tau, weights)
+
     def precondition(self, residual: Floats) -> Floats:
-        """The last blocks' covariance times a vector over (β, a)."""
+        """Roughly the covariance times a vector over (β, a)."""
+        if self._whole_factor is not None:
+            return (self._whole_factor @ residual) @ self._whole_factor
         p = self.problem.p
         half = self._factors @ self._blocked(residual[:p], 0).astype(np.float32)[:, :, None]
         effects = (half.transpose(0, 2, 1) @ self._factors).ravel()[:p]

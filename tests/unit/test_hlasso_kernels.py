@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit
+
+from bhgen_cli.kernels.hlasso_gibbs import polya_gamma_draws
+from bhgen_cli.kernels.hlasso_linear import inverse_factors
+from bhgen_cli.kernels.hlasso_sites import laplace_moments, logistic_derivatives, upper_quantiles
+from tests.reference import hlasso as reference
+
+
+@pytest.mark.parametrize("rate", [1e-3, 1.0, 19.0, 25.0, 1e5])
+@pytest.mark.parametrize("z", [0.0, 0.7, -4.0, 33.0, -500.0])
+def test_tilted_laplace_matches_quadrature(z, rate):
+    log_bf, mean, variance, size, upper = reference.tilted(z, rate)
+    found = laplace_moments(np.array([z]), np.array([rate]))[:, 0]
+    assert found[0] == pytest.approx(log_bf, abs=1e-6)
+    assert found[1] == pytest.approx(mean, abs=1e-6 * variance**0.5)
+    assert found[2:] == pytest.approx([variance, size], rel=1e-6)
+    quantile = upper_quantiles(np.array([z]), np.array([[rate], [1.0]]), np.zeros(1))
+    assert quantile[0] == pytest.approx(upper, abs=1e-4 * variance**0.5)
+
+
+def test_logistic_site_matches_quadrature_at_any_width():
+    mean, variance = np.reshape(np.meshgrid([-8.0, -1, 0, 3, 12], [1e-3, 1, 30, 1e4]), (2, -1))
+    slope, curvature = logistic_derivatives(mean, variance)
+    first, second = reference.logistic_tilted(mean, variance)
+    # The mixture's error is absolute, so it counts for more where the integral is small.
+    tolerance = 1e-6 + 1e-8 / expit(mean)
+    assert np.all(np.abs(slope - (first - mean) / variance) < tolerance)
+    assert np.all(np.abs((variance - variance**2 * curvature) / second - 1) < 10 * tolerance)
+    assert np.isfinite(logistic_derivatives(np.array([-1e6, 1e6]), np.ones(2))).all()
+
+
+@pytest.mark.parametrize("size", [1, 7, 64])
+def test_inverse_factors_invert_singular_matrices_with_a_ridge(size):
+    rng = np.random.default_rng(size)
+    rows, ridges = rng.standard_normal((3, size, 5)), rng.uniform(0.01, 1, (3, size))
+    grams = rows @ rows.transpose(0, 2, 1)
+    for factor, gram, ridge in zip(inverse_factors(grams, ridges), grams, ridges, strict=True):
+        np.testing.assert_allclose(
+            factor.T @ factor, np.linalg.inv(gram + np.diag(ridge)), atol=1e-9
+        )
+
+
+@pytest.mark.parametrize("tilt", [0.0, -1.0, 3.0, 3.3, 12.0, 60.0])
+def test_polya_gamma_matches_its_defining_sum(tilt):
+    rng, count = np.random.default_rng(1), 200_000
+    draws = polya_gamma_draws(rng, np.full(count, tilt))
+    weights = 1 / (2 * np.pi**2 * (np.arange(100_000) + 0.5) ** 2 + tilt**2 / 2)
+    assert abs(draws.mean() - weights.sum()) < 4 * np.sqrt(weights @ weights / count)
+    sums = rng.standard_exponential((30_000, 100)) @ weights[:100] + weights[100:].sum()
+    assert stats.ks_2samp(draws, sums).pvalue > 1e-3

@@ -1,6 +1,6 @@
 """What identifies a variant, for many variants at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,21 +11,48 @@ import pyarrow.compute as pc
 from bhgen_cli.arrays import Array, Bools, Ints, Text
 from bhgen_cli.text import index_in, join, take, text
 
-_OTHER_NAMES = {"23": "X", "24": "Y", "25": "XY", "26": "MT", "M": "MT"}
+PLINK_CODES = {"23": "X", "24": "Y", "25": "XY", "26": "MT"}
+_PSEUDOAUTOSOMAL = ("XY", "PAR1", "PAR2")
+
+
+def bare_chromosome(name: str) -> str:
+    """`chr1`, `01` and the `1.0` of a data frame are 1, and `chrM` is MT."""
+    bare = name.strip().upper().removeprefix("CHR")
+    if bare.removesuffix(".0").isdecimal():
+        return bare.removesuffix(".0").lstrip("0") or "0"
+    return "MT" if bare == "M" else bare
 
 
 def normal_chromosome(name: str) -> str:
     """One spelling for each chromosome: `chr1` is 1, `23` is X and `chrM` is MT."""
-    bare = name.strip().upper().removeprefix("CHR")
-    if bare.isdecimal():
-        bare = bare.lstrip("0") or "0"
-    return _OTHER_NAMES.get(bare, bare)
+    bare = bare_chromosome(name)
+    return PLINK_CODES.get(bare, bare)
 
 
-def chromosome_key(chromosome: Text) -> Text:
-    """`normal_chromosome` of every row, for joins."""
+def reference_chromosome(name: str) -> str:
+    """The sequence that positions count along. PLINK names the ends of X apart from the rest."""
+    normal = normal_chromosome(name)
+    return "X" if normal in _PSEUDOAUTOSOMAL else normal
+
+
+def chromosome_key(chromosome: Text, spelling: Callable[[str], str] = normal_chromosome) -> Text:
+    """Every row in one spelling, for joins."""
     encoded = chromosome.dictionary_encode()
-    return text(map(normal_chromosome, encoded.dictionary.to_pylist())).take(encoded.indices)
+    return text(map(spelling, encoded.dictionary.to_pylist())).take(encoded.indices)
+
+
+def has_more_autosomes(names: Iterable[str], codes: Mapping[str, str] = PLINK_CODES) -> bool:
+    """Whether a file's chromosomes show that its 23 is not X, as in cattle or dogs."""
+    bare = set(map(bare_chromosome, names))
+    highest = max(map(int, codes))
+    return {"23", "X"} <= bare or any(name.isdecimal() and int(name) > highest for name in bare)
+
+
+def with_codes_named(chromosome: Text, codes: Mapping[str, str] = PLINK_CODES) -> Text:
+    """The numbers of the human sex chromosomes and mitochondria as their names."""
+    if has_more_autosomes(chromosome.unique().drop_null().to_pylist(), codes):
+        return chromosome
+    return chromosome_key(chromosome, lambda name: codes.get(name, name))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from bhgen_cli.kernels.vcf_records import FAULTS, RecordError
 
 from libc.math cimport NAN, pow
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, strncasecmp
 from packing cimport pack_row, row_bytes
 from vcf_format cimport (
     BINARY,
@@ -121,6 +121,13 @@ cdef Fault read_dosage(const uint8_t* p, const uint8_t* end, float* dosage) noex
     cdef double digits = 0, divisor = 1, power = 0, sign = 1
     if ends_value(p, end) or (p[0] == c'.' and ends_value(p + 1, end)):
         return NONE
+    if p[0] == c'-' or p[0] == c'+':  # rounding leaves some programs with -0.000
+        divisor = -1 if p[0] == c'-' else 1
+        p += 1
+    if end - p >= 3 and ends_value(p + 3, end) and strncasecmp(<const char*>p, b"nan", 3) == 0:
+        return NONE
+    if ends_value(p, end):
+        return DOSAGE
     while p < end and is_digit(p[0]):
         digits = 10 * digits + p[0] - 48
         p += 1
@@ -276,18 +283,25 @@ cdef Fault store_dosages(
     Calls* calls, const uint8_t* codes, const int64_t* samples, Py_ssize_t n, float* row,
     double* haploid,
 ) noexcept nogil:
+    """PLINK 2 gives an uncertain haploid call a dosage and the GT `.`. Other programs write `.`
+    for any missing call, so it is haploid only in a record that has haploid calls.
+    """
     cdef Py_ssize_t i
     cdef float dosage
+    cdef bint is_haploid, any_haploid = False
+    for i in range(calls.n):
+        any_haploid |= (calls.second[i] == HAPLOID) & (calls.first[i] != MISSING)
     for i in range(n):
         dosage = calls.dosage[samples[i]] if calls.has_dosages else NAN
-        if dosage < 0 or dosage > 2.001:
+        is_haploid = any_haploid and calls.second[samples[i]] == HAPLOID
+        if dosage < -0.001 or dosage > (1.001 if is_haploid else 2.001):
             return DOSAGE
         if dosage != dosage:
             dosage = NAN if codes[i] == 3 else codes[i] & 3
-        elif codes[i] & 4:
+        elif is_haploid:
             dosage *= 2
-        row[i] = 2 if dosage > 2 else dosage
-        if codes[i] & 4:
+        row[i] = 2 if dosage > 2 else 0 if dosage <= 0 else dosage
+        if is_haploid and dosage == dosage:
             haploid[0] += 1
             haploid[1] += row[i]
     return NONE

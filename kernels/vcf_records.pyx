@@ -30,7 +30,7 @@ FAULTS = (
     "malformed genotype: GT must look like 0/1, 1|1, 1 or ./.",
     "a genotype names an allele that ALT does not list",
     "a genotype has a ploidy above 2, and only haploid and diploid calls can be analysed",
-    "malformed dosage: DS must hold a number from 0 to 2 for each ALT allele",
+    "malformed dosage: DS must hold a number from 0 to 2 (haploid: 0 to 1) for each ALT allele",
     "the record has dosages (DS) but no GT field; add --dosage",
     "corrupt BCF record",
 )

@@ -7,7 +7,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import pytest
 from hypothesis import settings
 
-from tests.helpers import SHARED, run_bhgen
+from tests.helpers import SHARED, run_bhgen, run_in_process
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -25,3 +25,9 @@ def shared():
 def bhgen(tmp_path):
     """Runs the real command in the test's folder and checks its exit status."""
     return partial(run_bhgen, cwd=tmp_path)
+
+
+@pytest.fixture
+def inline(tmp_path):
+    """The same in this process, for tests that run many small analyses."""
+    return partial(run_in_process, cwd=tmp_path)

@@ -1,5 +1,6 @@
 """Stretches of the genome, from BED files and tables of ranges, and the variants inside them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,13 @@ from bhgen_cli.io.tables.source import first_bytes, plain_name
 from bhgen_cli.io.variant_columns import CHROMOSOME
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.text import index_in
-from bhgen_cli.variants import Variants, chromosome_key
+from bhgen_cli.variants import (
+    Variants,
+    bare_chromosome,
+    chromosome_key,
+    has_more_autosomes,
+    reference_chromosome,
+)
 
 ZERO_BASED_START = ("chromStart", "txStart")
 START = (*ZERO_BASED_START, "start", "start_position", "gene_start", "Gene start (bp)", "begin")
@@ -90,20 +97,28 @@ class Intervals:
         return np.asarray(reach[np.searchsorted(first[order], places, side="right")] >= places)
 
     @cached_property
+    def _spelling(self) -> Callable[[str], str]:
+        numbered = has_more_autosomes(pc.unique(self.chromosome).to_pylist())
+        return bare_chromosome if numbered else reference_chromosome
+
+    @cached_property
     def _names(self) -> Text:
-        return pc.unique(chromosome_key(self.chromosome))
+        return pc.unique(chromosome_key(self.chromosome, self._spelling))
+
+    def _codes(self, chromosome: Text) -> Ints:
+        return index_in(chromosome_key(chromosome, self._spelling), self._names)
 
     @cached_property
     def _ends(self) -> tuple[Ints, Ints]:
         """The ends on one line that holds all chromosomes."""
-        origin = index_in(chromosome_key(self.chromosome), self._names) * CHROMOSOME_SPAN
+        origin = self._codes(self.chromosome) * CHROMOSOME_SPAN
         first, last = (np.clip(end, 0, CHROMOSOME_SPAN - 2) for end in (self.first, self.last))
         return origin + first, origin + last
 
     def _places(self, variants: Variants) -> Ints:
         if not variants.position.all():
             variants = located(variants)
-        code = index_in(chromosome_key(variants.chromosome), self._names)
+        code = self._codes(variants.chromosome)
         known = (code >= 0) & (variants.position > 0)
         return np.where(known, code * CHROMOSOME_SPAN + variants.position, -2)
 

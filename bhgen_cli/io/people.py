@@ -14,7 +14,17 @@ from bhgen_cli.io.tables.source import is_parquet
 from bhgen_cli.ledger import Ledger
 
 _PEDIGREE = ("FID", "IID", "SID", "PAT", "MAT")
-_ID_NAMES = ("IID", "FID", "sample", "sample_id", "id", "eid", "subject", "individual")
+_ID_NAMES = (
+    "IID",
+    "FID",
+    "sample",
+    "sample_id",
+    "id",
+    "eid",
+    "subject",
+    "subject_id",
+    "individual",
+)
 # A join that matches less than this share of the smaller side has gone wrong.
 _ALMOST_NOTHING = 0.05
 
@@ -39,7 +49,7 @@ class PeopleTable:
     def read(path: Path, samples: Samples, ledger: Ledger, list_others: bool) -> "PeopleTable":
         """`list_others` lists the table's people who have no genotypes."""
         table = _read_named(path, set(samples.ids), ledger)
-        key, family = table.find("IID") or table.names[0], table.find("FID")
+        key, family = table.find("IID") or _id_column(table, samples), table.find("FID")
         if not len(table):
             raise DataError(f"{path} has a header but no rows.")
         ids = table.text(key).to_pylist()
@@ -71,6 +81,17 @@ class PeopleTable:
     def sex(self) -> Ints:
         codes = sex_codes(self.table, self.table.find("sex", "gender"))
         return np.where(self.rows < 0, UNKNOWN, codes[self.rows])
+
+
+def _id_column(table: Table, samples: Samples) -> str:
+    """The first column, unless one that is named like an id matches as many samples.
+
+    Row numbers or family ids may come first, and match numbered samples by accident.
+    """
+    named = [name for name in map(table.find, _ID_NAMES) if name and name != table.find("FID")]
+    ids = set(samples.ids)
+    candidates = [*sorted(named, key=table.names.index), table.names[0]]
+    return max(candidates, key=lambda name: len(ids.intersection(table.text(name).to_pylist())))
 
 
 def _read_named(path: Path, ids: set[str], ledger: Ledger) -> Table:

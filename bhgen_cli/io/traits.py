@@ -85,7 +85,7 @@ def _from_numbers(
     values = table.numbers(name)
     levels = set(values[~np.isnan(values)].tolist())
     if not levels:
-        cure = "Give a table of traits with --pheno." if is_plink else "Check --pheno-name."
+        cure = "Give a table of traits with --pheno." if is_plink else "Check the column."
         raise DataError(f"{table.path}: the trait {name} is missing for everyone. {cure}")
     if trait_type == "quantitative" or (trait_type == "auto" and not levels <= {0, 1, 2}):
         return values, False

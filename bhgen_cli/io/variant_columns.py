@@ -16,7 +16,8 @@ ID = (
 )
 CHROMOSOME = ("chromosome", "chr", "chrom", "contig", "seqname", "seqnames", "chr_name", "hg19chrc")
 POSITION = ("base_pair_location", "bp", "pos", "position", "ps", "base_pair", "chr_position")
-REF = ("ref", "reference", "ref_allele", "other_allele", "a2", "allele0", "allele2")
+# In GWAS-SSF, ref_allele is no allele: it says which of the two is the reference.
+REF = ("ref", "reference", "other_allele", "ref_allele", "a2", "allele0", "allele2")
 ALT = ("alt", "alternate", "alt_allele", "effect_allele", "a1", "allele1")
 
 

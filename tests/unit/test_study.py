@@ -106,3 +106,15 @@ def test_males_count_once_on_x_however_the_file_writes_them(tmp_path):
     np.testing.assert_array_equal(block.dense(), [[2, 2, 0, 0, 1, 0, 0, 0]] * 2)
     np.testing.assert_allclose(block.frequency, 3 / 12)
     assert study.design_for(block.variants).names == ("SEX=male",)
+
+
+def test_a_column_named_like_an_id_beats_row_numbers(load):
+    ids = [str(k) for k in range(1, 9)]
+    study = load(rows("row sample y", ids, ids[::-1], range(8)), ids=ids, pheno_name="y")
+    assert study.trait.tolist() == list(range(8))[::-1]
+
+
+@pytest.mark.parametrize("sexes", [("Males", "Females"), ("1.0", "2.0")])
+def test_other_spellings_of_sex(load, sexes):
+    study = load(rows("IID y sex", IDS, range(8), sexes * 4))
+    assert study.genotypes.samples.sex.tolist() == [1, 2] * 4

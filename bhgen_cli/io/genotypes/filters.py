@@ -39,11 +39,12 @@ class _IdList:
     """The ids of an --extract or --exclude file, looked up block after block."""
 
     def __init__(self, path: Path, ledger: Ledger) -> None:
-        self._ids = set(re.findall(r'[^\s,"]+', "\n".join(read_lines(path, ledger))))
-        self._ids |= {name.rstrip(";") for name in self._ids if name.endswith(";")}
+        self._ids = set(re.findall(r'[^\s,;"]+', "\n".join(read_lines(path, ledger))))
 
     def holds(self, variants: Variants) -> Bools:
-        return np.array([name in self._ids for name in variants.id.to_pylist()], np.bool_)
+        """A VCF may give a variant several ids, as in rs1;rs2. Any of them counts."""
+        names = variants.id.to_pylist()
+        return np.array([not self._ids.isdisjoint(name.split(";")) for name in names], np.bool_)
 
 
 class VariantFilter:

@@ -22,7 +22,8 @@ from bhgen_cli.ledger import Ledger
 BLOCK_GENOTYPES = 1 << 24
 BLOCK_VARIANTS = 1 << 14
 _BED_MAGIC = b"\x6c\x1b\x01"
-_PGEN_FIXED_WIDTH_BED = 1
+# A .bed under another name, and the two modes that keep their header in a .pgi file.
+_PGEN_MODES_WITHOUT_COUNTS = (0x01, 0x20, 0x21)
 
 
 def _members(prefix: Path, *suffixes: str) -> list[Path]:
@@ -137,7 +138,7 @@ class PgenReader(_PlinkReader):
             header = file.read(11)
         if not header.startswith(_BED_MAGIC[:2]) or len(header) < 4:
             raise DataError(f"{self.path} is not a PLINK 2 .pgen file.")
-        if header[2] == _PGEN_FIXED_WIDTH_BED:
+        if header[2] in _PGEN_MODES_WITHOUT_COUNTS:
             return
         for path, listed, at in ((pvar, self._n_records, 3), (psam, len(self.samples), 7)):
             stored = int.from_bytes(header[at : at + 4], "little")

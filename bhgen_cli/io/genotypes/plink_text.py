@@ -1,5 +1,6 @@
 """PLINK's lists of samples (.fam, .psam) and variants (.bim, .pvar)."""
 
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,19 +13,20 @@ from bhgen_cli.errors import DataError
 from bhgen_cli.io.genotypes.samples import Samples, sex_codes
 from bhgen_cli.io.paths import require_file
 from bhgen_cli.io.tables import Table
+from bhgen_cli.io.tables.cells import nullify
 from bhgen_cli.ledger import Ledger
-from bhgen_cli.text import index_in, take, text, to_numpy
-from bhgen_cli.variants import Variants, normal_chromosome
+from bhgen_cli.text import index_in, text, to_numpy
+from bhgen_cli.variants import Variants, with_codes_named
 
 _FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO1"]
 _BIM_COLUMNS = ["CHROM", "ID", "CM", "POS", "ALT", "REF"]
-_HUMAN_CODES = 26
+_OPTIONAL_COLUMNS = ("PHENO1", "CM")
 # Arrow's text columns hold 2 GB, which is some 60 million lines of a .bim.
 _LARGEST_FILE = 2**31 - 1
 
 
-def _read_columns(path: Path, default_names: list[str], ledger: Ledger) -> Table:
-    """Unlike a user's table, these have a fixed form, so nothing about them is guessed."""
+def _read_lines(path: Path, ledger: Ledger) -> tuple[Text, Ints]:
+    """The lines that are not blank, and their numbers."""
     require_file(path, ledger)
     with pa.input_stream(path) as stream:
         content = stream.read_buffer()
@@ -37,26 +39,36 @@ def _read_columns(path: Path, default_names: list[str], ledger: Ledger) -> Table
     except pa.ArrowInvalid:
         raise DataError(f"{path} is not UTF-8 text. Save it as plain text.") from None
     lines = pc.utf8_trim(pc.split_pattern(whole, "\n").flatten(), "\ufeff \t\r")
-    used = pc.and_not(pc.not_equal(lines, ""), pc.starts_with(lines, "##"))
-    lines, numbers = lines.filter(used), np.flatnonzero(to_numpy(used)) + 1
-    names, first = default_names, lines[0].as_py() if len(lines) else ""
+    used = pc.not_equal(lines, "")
+    return lines.filter(used), np.flatnonzero(to_numpy(used)) + 1
+
+
+def _read_columns(path: Path, default_names: list[str], ledger: Ledger) -> Table:
+    """Unlike a user's table, these have a fixed form, so nothing about them is guessed.
+
+    PLINK would ignore a row's extra fields. They are refused: a space in an id shifts the rest.
+    """
+    lines, numbers = _read_lines(path, ledger)
+    n_header = int(np.argmin(np.append(to_numpy(pc.starts_with(lines, "#")), False)))
+    first = lines[n_header - 1].as_py() if n_header else ""
     has_header = first.startswith(("#FID", "#IID", "#CHROM"))
-    if has_header:
-        names, lines, numbers = first[1:].split(), lines[1:], numbers[1:]
+    names = list(takewhile("FORMAT".__ne__, first[1:].split())) if has_header else default_names
+    if has_header or first.startswith("##"):  # otherwise a family's id starts with #
+        lines, numbers = lines[n_header:], numbers[n_header:]
     if has_header and "INFO" in names and "\t" in first:  # INFO may hold spaces
         fields = pc.split_pattern(lines, "\t")
     else:
         fields = pc.ascii_split_whitespace(lines)
     widths = to_numpy(pc.list_value_length(fields))
-    if names is _BIM_COLUMNS and len(lines) and widths[0] == len(names) - 1:
-        names = [name for name in names if name != "CM"]
-    if names is _FAM_COLUMNS and len(lines):  # GEMMA keeps further traits here
-        names = [*names, *(f"PHENO{k + 2}" for k in range(widths[0] - len(names)))]
-    wrong = (widths < len(names)) | (widths != widths[:1])
-    if wrong.any():
+    usual = int(np.bincount(widths, minlength=1).argmax())
+    if not has_header and usual == len(names) - 1:
+        names = [name for name in names if name not in _OPTIONAL_COLUMNS]
+    elif names is _FAM_COLUMNS:  # GEMMA keeps further traits here
+        names = [*names, *(f"PHENO{k + 2}" for k in range(usual - len(names)))]
+    if (wrong := widths != max(usual, len(names))).any():
         row = np.argmax(wrong)
         raise DataError(
-            f"{path}, line {numbers[row]}: expected {max(len(names), widths[0])} columns "
+            f"{path}, line {numbers[row]}: expected {max(len(names), usual)} columns "
             f"({' '.join(names)}) but found {widths[row]}."
         )
     return Table(path, {name: pc.list_element(fields, k) for k, name in enumerate(names)}, numbers)
@@ -66,6 +78,8 @@ def read_samples(path: Path, ledger: Ledger) -> Samples:
     table = _read_columns(path, _FAM_COLUMNS, ledger)
     if not len(table):
         raise DataError(f"{path} has no samples.")
+    for name in set(table.names) - {"FID", "IID"}:  # NONE is PLINK's missing category
+        table.columns[name] = nullify(table.text(name), ["NONE"])
     ids, sex = table.text(table.require("IID")).to_pylist(), table.find("SEX")
     families = table.text("FID").to_pylist() if "FID" in table.names else None
     samples = Samples(ids, families, sex_codes(table, sex), table)
@@ -88,7 +102,7 @@ def read_variants(path: Path, ledger: Ledger) -> VariantList:
         table.text(table.require(n)) for n in ("CHROM", "ID", "REF", "ALT")
     )
     position = np.maximum(table.integers(table.require("POS")), 0)
-    variants = Variants(_named(chromosome), position, ids, ref, alt)
+    variants = Variants(with_codes_named(chromosome), position, ids, ref, alt)
     passed, record = np.ones(len(table), np.bool_), np.arange(len(table))
     if "FILTER" in table.names:
         passed = index_in(table.text("FILTER"), text(["PASS", "."])) >= 0
@@ -101,13 +115,3 @@ def read_variants(path: Path, ledger: Ledger) -> VariantList:
         )
     allele = 1 + np.arange(len(record)) - np.searchsorted(record, record)
     return VariantList(variants.with_default_ids(), passed[record], record, allele)
-
-
-def _named(chromosome: Text) -> Text:
-    """PLINK's codes 23 to 26 as X, Y, XY and MT, unless the species has more autosomes."""
-    encoded = chromosome.dictionary_encode()
-    codes = encoded.dictionary.to_pylist()
-    if any(code.isdecimal() and int(code) > _HUMAN_CODES for code in codes):
-        return chromosome
-    names = text(normal_chromosome(code) if code.isdecimal() else code for code in codes)
-    return take(names, to_numpy(encoded.indices))

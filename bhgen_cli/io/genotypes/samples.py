@@ -14,7 +14,8 @@ from bhgen_cli.io.tables import Table, read_lines
 from bhgen_cli.ledger import Ledger
 
 UNKNOWN, MALE, FEMALE = 0, 1, 2
-_SEXES = {"1": MALE, "m": MALE, "male": MALE, "2": FEMALE, "f": FEMALE, "female": FEMALE}
+_SEXES = dict.fromkeys(("1", "1.0", "m", "male", "males"), MALE)
+_SEXES |= dict.fromkeys(("2", "2.0", "f", "female", "females"), FEMALE)
 
 
 def sex_codes(table: Table, name: str | None) -> Ints:

@@ -17,7 +17,7 @@ from bhgen_cli.io.genotypes.vcf_file import VcfFile
 from bhgen_cli.kernels import vcf_calls, vcf_records
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.text import take, text
-from bhgen_cli.variants import Variants
+from bhgen_cli.variants import Variants, has_more_autosomes, with_codes_named
 
 
 class VcfReader:
@@ -29,6 +29,8 @@ class VcfReader:
         if not self._file.samples:
             raise DataError(f"{path} has no samples: it lists sites but no genotypes.")
         self.samples = Samples.named(self._file.samples)
+        by_plink = any(line.startswith("##source=PLINK") for line in self._file.header_lines)
+        self._has_codes = by_plink and not has_more_autosomes(self._file.dictionary("contig"))
         self._keys: tuple[int, int] | None = None
         if self._file.is_bcf:
             self._contigs = text(self._file.dictionary("contig"))
@@ -72,6 +74,8 @@ class VcfReader:
         chromosome = (
             take(self._contigs, sites["chromosome"]) if self._keys else column("chromosome")
         )
+        if self._has_codes:  # PLINK 1.9 writes X as 23 in a VCF too
+            chromosome = with_codes_named(chromosome)
         position = np.ascontiguousarray(sites["position"])
         variants = Variants(chromosome, position, column("id"), column("ref"), column("alt"))
         return variants.with_default_ids()

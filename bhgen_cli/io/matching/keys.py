@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bhgen_cli.arrays import Array, Bools, Ints, Text
 from bhgen_cli.io.tables.cells import as_mask, is_among, matches
 from bhgen_cli.text import take, text, to_numpy
-from bhgen_cli.variants import Variants, chromosome_key
+from bhgen_cli.variants import Variants, chromosome_key, reference_chromosome
 
 Hashes: TypeAlias = NDArray[np.uint64]
 
@@ -173,7 +173,8 @@ def _without_suffixes(ids: Text, whole: Hashes) -> Hashes:
 def _hash_places(chromosome: Text, position: Ints) -> Hashes:
     """Consecutive positions get consecutive keys, so that sorted files stay quick to sort."""
     encoded = chromosome.fill_null("").dictionary_encode()
-    origin = hash_text(chromosome_key(encoded.dictionary))[to_numpy(encoded.indices)]
+    names = chromosome_key(encoded.dictionary, reference_chromosome)
+    origin = hash_text(names)[to_numpy(encoded.indices)]
     return np.where(
         (position > 0) & (origin != UNKNOWN), origin + position.astype(np.uint64), UNKNOWN
     )

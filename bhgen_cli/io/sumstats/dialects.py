@@ -164,12 +164,17 @@ def _require_essentials(table: Table, columns: dict[str, str]) -> None:
 
 
 def _is_binary(table: Table, columns: dict[str, str]) -> bool | None:
-    if "odds_ratio" in columns or table.find(*LOGISTIC):
+    def filled(name: str | None) -> bool:
+        """The GWAS Catalog's files have every column, with NA in those that do not apply."""
+        return name is not None and not table.missing(name).all()
+
+    if any(map(filled, (columns.get("odds_ratio"), *map(table.find, LOGISTIC)))):
         return True
     is_saige = table.find("AC_Allele2", "AF_Allele2")
     is_plink_linear = "NMISS" in table.names and "beta" in columns and table.find("T")
     if (table.find(*LINEAR) and not is_saige) or is_plink_linear:
         return False
-    if "n_cases" in columns and not table.missing(columns["n_cases"]).all():
+    if filled(columns.get("n_cases")):
         return True
-    return True if table.find("AF_case", "AF_cases") else None
+    is_plink_logistic = table.find("Z_STAT") and table.find("OBS_CT")
+    return True if is_plink_logistic or table.find("AF_case", "AF_cases") else None

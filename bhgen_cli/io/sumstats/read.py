@@ -20,11 +20,15 @@ from bhgen_cli.io.vcf_sites import is_vcf
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.special import z_from_neg_log10_p
 from bhgen_cli.text import take
+from bhgen_cli.variants import with_codes_named
 
 # Published files do hold the odd damaged line. More than this, and the layout itself is in doubt.
 MOST_SHORT_ROWS = 0.01
 # The rows of a PLINK or REGENIE file that test the variant rather than a covariate.
-VARIANT_TESTS = ("(?i:ADD)", "ADD-(CONDTL|WGR|WGR-.*)|DOM|REC|HET|ALLELIC")
+VARIANT_TESTS = ("(?i:ADD)", "ALLELIC", "ADD-(CONDTL|WGR|WGR-.*)|DOM|REC|HET")
+# GWAS-SSF fixes its first columns. Its 25 is not PLINK's, which is the ends of X.
+SSF_START = ["chromosome", "base_pair_location", "effect_allele", "other_allele"]
+SSF_CODES = {"23": "X", "24": "Y", "25": "MT"}
 
 
 def read_sumstats(path: Path, columns: tuple[str, ...], ledger: Ledger) -> SumStats:
@@ -45,6 +49,9 @@ def read_sumstats(path: Path, columns: tuple[str, ...], ledger: Ledger) -> SumSt
     stats = SumStats.concat([_usable(derive(batch, dialect), ledger) for batch in tested])
     if not len(stats):
         raise _no_results(path)
+    if first.names[: len(SSF_START)] == SSF_START:
+        chromosome = with_codes_named(stats.variants.chromosome, SSF_CODES)
+        stats = replace(stats, variants=replace(stats.variants, chromosome=chromosome))
     _bound_zero_p_values(path, stats, ledger)
     _report_copies(path, stats, ledger)
     _check_consistency(path, stats, ledger)

@@ -15,6 +15,10 @@ from bhgen_cli.ledger import Ledger
 from bhgen_cli.text import take, to_numpy
 
 LARGEST_EXACT = 2.0**53
+_UNCLEAR_MARK = (
+    "could have a decimal mark or a thousands separator. "
+    "Write numbers with no separators, and a decimal point only before a fraction."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +119,8 @@ class Table:
             values[absent] = missing
         bad = (values != np.rint(values)) | (np.abs(values) > LARGEST_EXACT)
         self.refuse(bad, name, "is not a whole number. Correct it.")
+        if values.max(initial=0) < 1000:  # a larger number would have shown what the point means
+            self.refuse(cells.matches(self.text(name), r"[1-9]\d{0,2}\.000"), name, _UNCLEAR_MARK)
         return values.astype(np.int64)
 
     def spelled_plainly(self, name: str, whole: bool = False) -> Text:
@@ -123,12 +129,7 @@ class Table:
         column, unclear = cells.respell(column, self.decimal_comma, whole)
         bad = ~cells.matches(column, cells.PLAIN_NUMBER) & cells.as_mask(pc.is_valid(column))
         self.refuse(bad, name, "is not a number. Correct it, or write NA.")
-        self.refuse(
-            unclear,
-            name,
-            "could have a decimal mark or a thousands separator. "
-            "Write numbers with a decimal point and no separators.",
-        )
+        self.refuse(unclear, name, _UNCLEAR_MARK)
         return column
 
     def _floats(self, name: str, whole: bool) -> Floats:

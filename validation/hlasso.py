@@ -116,7 +116,7 @@ def on_real_genotypes(name, prefix, replicates):
     yield Check(f"{name}: annotation effect of 1", np.mean([p.mean for p in estimates]))
     yield Check(f"{name}: its posterior sd", np.mean([p.sd for p in estimates]))
     covered = np.mean([p.lower < 1 < p.upper for p in estimates])
-    yield Check(f"{name}: coverage of its 95% interval, {replicates} studies", covered)
+    yield Check(f"{name}: coverage of its 95% interval, {replicates} studies", covered, 0.8)
 
 
 def checks(work):

@@ -40,6 +40,11 @@ def test_engines_agree_within_the_documented_bounds():
     for first, second in zip(fast.parameters, sampled.parameters, strict=True):
         assert abs(first.mean - second.mean) < 0.5 * second.sd
         assert first.sd == pytest.approx(second.sd, rel=0.3)
+    # This posterior is skewed: a normal interval about the mode would end a whole deviation short.
+    first, second = fast.parameters[1], sampled.parameters[1]
+    assert (first.lower, first.upper) == pytest.approx(
+        (second.lower, second.upper), abs=second.sd / 2
+    )
 
 
 def test_a_few_large_effects_are_not_shrunk_with_the_rest():

@@ -30,12 +30,12 @@ def _walk(surface: Surface, covariance: Floats, k: int, sign: int) -> Iterator[t
     for _ in range(_MAX_STEPS):
         origin, before = surface.theta, gradient
         gradient = surface.gradient(ridge + stride, _WALK)
-        height += (surface.theta - origin) @ (before + gradient) / 2
+        height += float((surface.theta - origin) @ (before + gradient)) / 2
         # The ridge may be narrower here than at the mode, so only part of the way is taken.
         correction = 0.5 * across @ gradient
         correction /= max(1, 2 * np.abs(correction).max())
         stride, ridge = stride + correction / 2, surface.theta + correction
-        profile = height + gradient @ correction / 2
+        profile = height + float(gradient @ correction) / 2
         yield ridge[k], profile
         if profile < -_FAR_DOWN:
             return

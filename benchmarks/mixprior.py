@@ -25,7 +25,7 @@ class Study:
     def __str__(self):
         notes = [f"{self.samples:,} × {self.variants:,}", FORMATS[self.format]]
         notes += [self.trait_type] * (self.trait_type != "binary")
-        notes += [f"MAF from {self.min_maf:.1%}"] * (self.min_maf != 0.01)
+        notes += [f"MAF from {self.min_maf:g}"] * (self.min_maf != 0.01)
         notes += [f"{self.missing:.0%} missing"] * bool(self.missing)
         notes += [f"{self.case_share:.0%} cases"] * (self.case_share != 0.5)
         return ", ".join(notes)

@@ -23,7 +23,7 @@ from vector cimport exp, hot, log
 
 
 cdef enum:
-    RUN = 8  # nodes laid at once
+    RUN = 12  # nodes laid at once
     SIDE = 4096  # most nodes on each side of the mode
 
 cdef double NEGLIGIBLE = 13

@@ -10,6 +10,10 @@ from mixprior_fit cimport EXACT, FIRTH, UNTESTABLE, Estimate, eliminate
 from vector cimport exp, hot, log
 
 
+cdef extern from *:
+    ctypedef void inlined "__attribute__((always_inline)) void"
+
+
 cdef enum:
     CHUNK = 256
 
@@ -42,7 +46,7 @@ cdef struct Rows:
     double* null_tangent
 
 
-cdef inline void _add_products(
+cdef inline inlined _add_products(
     const double* x, const double* columns, Py_ssize_t stride, Py_ssize_t m, int wanted,
     double* sums
 ) noexcept nogil:
@@ -66,12 +70,11 @@ cdef inline void _add_products(
         sums[3] += d
 
 
-cdef inline hot accumulate(Rows* rows) noexcept nogil:
-    """Sets the value, gradient and information at θ."""
+cdef inline inlined _accumulate(Rows* rows, int size, Py_ssize_t count) noexcept nogil:
     cdef double weight[CHUNK]
     cdef double residual[CHUNK]
     cdef double work[CHUNK]
-    cdef int size = rows.size, j, k
+    cdef int j, k
     cdef Py_ssize_t chunk, first, i, m
     cdef double value = 0, total, small, large, trials, successes, coefficient
     cdef const double* column
@@ -82,9 +85,9 @@ cdef inline hot accumulate(Rows* rows) noexcept nogil:
             total += rows.rest_information[j * size + k] * rows.theta[k]
         rows.gradient[j] = rows.rest_gradient[j] - total
         value += rows.theta[j] * (rows.rest_gradient[j] - 0.5 * total)
-    for chunk in range((rows.count + CHUNK - 1) // CHUNK):
+    for chunk in range((count + CHUNK - 1) // CHUNK):
         first = chunk * CHUNK
-        m = min(CHUNK, rows.count - first) & ~3
+        m = min(CHUNK, count - first) & ~3
         for i in range(m):
             work[i] = rows.offset[first + i]
         for j in range(size):
@@ -112,6 +115,15 @@ cdef inline hot accumulate(Rows* rows) noexcept nogil:
                     rows.factor + j * size + k
                 )
     rows.value = value
+
+
+cdef inline hot accumulate(Rows* rows) noexcept nogil:
+    """Sets the value, gradient and information at θ."""
+    if rows.size == 2 and rows.count == 4:
+        # The same code with its loops unrolled, for the three classes of most variants.
+        _accumulate(rows, 2, 4)
+    else:
+        _accumulate(rows, rows.size, rows.count)
 
 
 cdef inline double pivot(const Rows* rows, int j) noexcept nogil:

@@ -3,9 +3,18 @@
 import numpy as np
 
 from libc.math cimport isnan
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport uint8_t, uint16_t, uint64_t
+from libc.string cimport memcpy, memset
 from mixprior_fit cimport with_code
-from vector cimport hot, popcount, trailing_zeros
+from vector cimport hot, popcount
+
+
+cdef extern from *:
+    """
+    typedef float eight_floats __attribute__((vector_size(32), aligned(4), may_alias));
+    """
+    # Left to itself, the compiler adds a panel's row one number at a time.
+    ctypedef float eight_floats
 
 
 cdef enum:
@@ -14,31 +23,46 @@ cdef enum:
     STEPS = 16  # of the grid of dosages
 
 
+# For each byte, the places of its set bits.
+cdef uint16_t SET_BITS[256][8]
+SET_BITS = [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)]
+
+
 cdef hot _add_class(
     const uint8_t* packed, Py_ssize_t words, int code, const float* rows, double* sums
 ) noexcept nogil:
-    cdef int listed[32 * TILE + 8]
+    cdef uint16_t listed[32 * TILE + 8]
+    cdef const eight_floats* halves = <const eight_floats*>rows
+    cdef eight_floats low, high
     cdef float total[PANEL]
-    cdef uint64_t bits
-    cdef Py_ssize_t word, i, count = 0, end
-    cdef int j
+    cdef uint64_t places[2]
+    cdef uint64_t bits, start, each = 0x0001000100010001ULL
+    cdef Py_ssize_t word, i, first, second, count = 0
+    cdef int j, byte
     for word in range(0, words, 2):
         bits = with_code(packed, word, code)
         if word + 1 < words:
             bits |= with_code(packed, word + 1, code) << 1
-        # Listing eight at a time, even past the last, spares most mispredicted branches.
-        end = count + popcount(bits)
-        while count < end:
-            for j in range(8):
-                listed[count + j] = 32 * word + trailing_zeros(bits | (1ULL << 63))
-                bits &= bits - 1
-            count += 8
-        count = end
-    for j in range(PANEL):
-        total[j] = 0
-    for i in range(count):
-        for j in range(PANEL):
-            total[j] += rows[PANEL * <Py_ssize_t>listed[i] + j]
+        if not bits:
+            continue
+        # Writing eight places for each byte, of which only the first few stay, needs no branch.
+        for byte in range(8):
+            start = each * (32 * word + 8 * byte)
+            memcpy(places, SET_BITS[bits & 255], 16)
+            places[0] += start
+            places[1] += start
+            memcpy(listed + count, places, 16)
+            count += popcount(bits & 255)
+            bits >>= 8
+    memset(total, 0, sizeof(total))
+    low = high = (<eight_floats*>total)[0]
+    if count & 1:
+        low, high = halves[2 * listed[count - 1]], halves[2 * listed[count - 1] + 1]
+    for i in range(count // 2):
+        first, second = listed[2 * i], listed[2 * i + 1]
+        low += halves[2 * first] + halves[2 * second]
+        high += halves[2 * first + 1] + halves[2 * second + 1]
+    (<eight_floats*>total)[0], (<eight_floats*>total)[1] = low, high
     for j in range(PANEL):
         sums[j] += total[j]
 

@@ -7,7 +7,7 @@ within and between genes, and the moves of the pathway level and the covariates.
 import numpy as np
 
 from draws cimport accept, bit_generator, normal_above
-from libc.math cimport INFINITY, M_PI, cos, fabs, sin, sqrt
+from libc.math cimport INFINITY, M_PI, cos, fabs, log1p, sin, sqrt
 from libc.stdint cimport int8_t, int64_t
 from libc.string cimport memcpy
 from logistic cimport expit, log_add, softplus
@@ -97,9 +97,9 @@ cdef class Sampler(LevelMoves):
     ):
         """Follows `path`, and returns the sum of the changes in log density that its steps make.
 
-        The chain is at row 0 already. A row is (shrink, following, tilt, whole). For each of
-        `slots` it mixes β with its gene's `typical` β, and shrinks the effect. Then the genes
-        `nearby` move, and all the others too if `whole`.
+        The chain is at row 0 already. A row is (shrink, following, tilt, whole, rarity). For each
+        of `slots` it mixes β with its gene's `typical` β, shrinks the effect, and divides the
+        chance of inclusion by e^rarity. Then the genes `nearby` move, and all others if `whole`.
         """
         cdef Py_ssize_t step, k
         cdef double work = 0
@@ -107,12 +107,12 @@ cdef class Sampler(LevelMoves):
             self._constrain(slots, &path[0, 0], typical)
             self.rebuild()
             for step in range(1, path.shape[0]):
-                work -= self.log_likelihood + self._total_tilt()
+                work -= self.log_likelihood + self._log_prior_of_path(slots)
                 self._constrain(slots, &path[step, 0], typical)
                 for k in range(nearby.shape[0]):
                     self.stage(nearby[k])
                 self.commit(self.staged_log_likelihood())
-                work += self.log_likelihood + self._total_tilt()
+                work += self.log_likelihood + self._log_prior_of_path(slots)
                 if path[step, 3]:
                     self._light_sweep()
                 elif path[step, 1] > 0 or path[step, 2] > 0:
@@ -136,18 +136,26 @@ cdef class Sampler(LevelMoves):
     cdef void _constrain(
         self, const int64_t[::1] slots, const double* row, const double[::1] typical
     ) noexcept nogil:
-        cdef Py_ssize_t k, g, last = -1
+        cdef Py_ssize_t k, g, s, last = -1
+        cdef double included = 0, left_out = 0, tilt = 0
         for k in range(slots.shape[0]):
-            g = self.gene[slots[k]]
+            s = slots[k]
+            g = self.gene[s]
             if g != last:
+                included = log(self.inclusion[s] / 2) - row[4]
+                left_out, tilt = log1p(-2 * exp(included)), row[2] * log1p(-self.inclusion[s])
                 self.tilt[g], last = 0, g
-            self.shrink[slots[k]], self.following[slots[k]] = row[0], row[1]
-            self.anchor[slots[k]] = (1 - row[1]) * typical[g]
-            self.tilt[g] += row[2] * self.log_left_out[g]
+            self.shrink[s], self.following[s] = row[0], row[1]
+            self.anchor[s] = (1 - row[1]) * typical[g]
+            self.log_included[s], self.log_left_out[s] = included, left_out
+            self.tilt[g] += tilt
 
-    cdef double _total_tilt(self) noexcept nogil:
-        cdef Py_ssize_t g
+    cdef double _log_prior_of_path(self, const int64_t[::1] slots) noexcept nogil:
+        """The terms of the log prior that fading changes."""
+        cdef Py_ssize_t g, k
         cdef double total = 0
         for g in range(self.n_genes):
             total += self.tilt[g] * self.is_on(self.beta[g])
+        for k in range(slots.shape[0]):
+            total += self.log_prior_sign(slots[k], self.sign[slots[k]])
         return total

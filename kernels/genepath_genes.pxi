@@ -40,9 +40,10 @@ cdef class GeneMoves(SnpMoves):
         """
         cdef bint was_associated = self.is_on(self.beta[g]) and self.n_included(g) > 0
         cdef double standard = self.mean[g] / sqrt(self.variances[0]), value, ratio, log_odds
-        cdef double log_off = -INFINITY
-        cdef double log_null = (self.start[g + 1] - self.start[g]) * self.log_left_out[g]
-        log_null += self.tilt[g]
+        cdef double log_off = -INFINITY, log_null = self.tilt[g]
+        cdef Py_ssize_t s
+        for s in range(self.start[g], self.start[g + 1]):
+            log_null += self.log_left_out[s]
         if self.truncated:
             log_off = log_normal_cdf(-standard)
             log_null = log_add(log_null + log_normal_cdf(standard), log_off)
@@ -90,15 +91,15 @@ cdef class GeneMoves(SnpMoves):
     cdef void _draw_null(self, Py_ssize_t g, double chance_off) noexcept nogil:
         """From the prior, given that the gene is not associated."""
         cdef Py_ssize_t s
-        cdef double sd = sqrt(self.variances[0]), standard = self.mean[g] / sd, chance = 0
+        cdef double sd = sqrt(self.variances[0]), standard = self.mean[g] / sd, chance
         if not self.truncated:
             self.beta[g] = sd * (standard + self.normal())
         elif self.uniform() < chance_off:
             self.beta[g] = sd * (standard - normal_above(self.rng, standard))
-            chance = exp(self.log_included[g])
         else:
             self.beta[g] = sd * (standard + normal_above(self.rng, -standard))
         for s in range(self.start[g], self.start[g + 1]):
+            chance = 0 if self.is_on(self.beta[g]) else exp(self.log_included[s])
             self.sign[s] = self.draw_sign(chance, chance) if chance else 0
 
     cdef bint _draw_usual(self, Py_ssize_t g) noexcept nogil:
@@ -126,7 +127,7 @@ cdef class GeneMoves(SnpMoves):
         total += log(scale / sqrt(self.variances[0])) + 2 * softplus(standard) - standard
         total += self.truncated * log_effect
         for s in range(self.start[g], self.start[g + 1]):
-            total += self.log_prior_sign(g, self.sign[s])
+            total += self.log_prior_sign(s, self.sign[s])
             if self.sign[s]:
                 usual *= self.usual_sign[s, self.sign[s] > 0]
             else:

@@ -46,7 +46,7 @@ cdef class SnpMoves(State):
             slope = -dot(self.column(s), fitted, self.n_rows)
         for sign in range(-1, 2):
             step = effect * (sign - self.sign[s])
-            chances[sign + 1] = self.log_prior_sign(self.gene[s], sign) + step * (
+            chances[sign + 1] = self.log_prior_sign(s, sign) + step * (
                 slope - 0.5 * step * sharpness * self.information[s]
             )
         normalise(chances)
@@ -72,7 +72,7 @@ cdef class SnpMoves(State):
         value = self.likelihood.evaluate(self.trial, self.trial_fitted)
         sharpness = self.sharpness_of(self.trial_fitted)
         self._guess(s, effect, self.trial_fitted, sharpness, back)
-        ratio = self.log_prior_sign(g, new) - self.log_prior_sign(g, old)
+        ratio = self.log_prior_sign(s, new) - self.log_prior_sign(s, old)
         if self.settle(value, ratio + log(back[old + 1] / forward[new + 1])):
             self.adopt_trial_fitted(sharpness)
 
@@ -133,7 +133,7 @@ cdef class SnpMoves(State):
         if self.is_on(self.beta[g]):
             self._log_effects(s, rescaling, effects)
             for k in range(3):
-                values[k], chances[k] = self.log_likelihood, self.log_prior_sign(g, k - 1)
+                values[k], chances[k] = self.log_likelihood, self.log_prior_sign(s, k - 1)
                 if k != old:
                     self.sign[s] = k - 1
                     chances[k] += self.rescale(g, effects[k] - effects[old])
@@ -199,8 +199,8 @@ cdef class SnpMoves(State):
         if g == h and self.is_on(self.beta[g]):
             before = self.build_index(g)
         self.sign[s], self.sign[t] = new_s, new_t
-        ratio = self.log_prior_sign(g, new_s) - self.log_prior_sign(g, old_s)
-        ratio += self.log_prior_sign(h, new_t) - self.log_prior_sign(h, old_t)
+        ratio = self.log_prior_sign(s, new_s) - self.log_prior_sign(s, old_s)
+        ratio += self.log_prior_sign(t, new_t) - self.log_prior_sign(t, old_t)
         if before > 0:
             after = self.build_index(g)
             if SHORTEST_INDEX < after / before < 1 / SHORTEST_INDEX:
@@ -219,12 +219,12 @@ cdef class SnpMoves(State):
         """Changes slot t or its gene's β, while the effect of gene g makes up the difference."""
         cdef Py_ssize_t h = self.gene[t]
         cdef double old = self.effect_of(self.beta[g]), length = self.build_index(g), ratio, new
-        ratio = -self.log_prior_sign(h, self.sign[t]) - self.log_prior_beta(h, self.beta[h])
+        ratio = -self.log_prior_sign(t, self.sign[t]) - self.log_prior_beta(h, self.beta[h])
         if self.uniform() < 0.5:
             self.sign[t] = (self.sign[t] + (2 if self.uniform() < 0.5 else 3)) % 3 - 1
         else:
             self.beta[h] += sqrt(self.variances[0]) * self.normal()
-        ratio += self.log_prior_sign(h, self.sign[t]) + self.log_prior_beta(h, self.beta[h])
+        ratio += self.log_prior_sign(t, self.sign[t]) + self.log_prior_beta(h, self.beta[h])
         self.stage(h)
         if self.changed and length > 0:
             new = old - (

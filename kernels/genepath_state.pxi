@@ -22,8 +22,8 @@ cdef class State:
     cdef const int64_t[::1] variant, gene, start
     cdef const double[::1] information
     cdef double null_spread
-    # Log prior probabilities for one slot of each gene: of one sign, and of none.
-    cdef double[::1] log_included, log_left_out
+    # Log prior probabilities for each slot: of one sign, and of none. Fading may change them.
+    cdef double[::1] inclusion, log_included, log_left_out
 
     cdef int8_t[::1] sign, kept_sign
     cdef double[::1] beta, kept_beta, mean, variances, nuisance
@@ -57,8 +57,9 @@ cdef class State:
         self.variant, self.gene, self.start = prior.variant, prior.gene, prior.start
         self.information, self.null_spread = data.information[prior.variant], data.null_spread
         self.truncated = prior.model == 2
-        self.log_included = np.log(prior.inclusion / 2)
-        self.log_left_out = np.log1p(-prior.inclusion)
+        self.log_included = np.log(prior.inclusion / 2)[prior.gene]
+        self.log_left_out = np.log1p(-prior.inclusion)[prior.gene]
+        self.inclusion = prior.inclusion[prior.gene]
         self.n_rows, self.n_covariates = len(data.offset), len(data.covariates)
         self.n_slots, self.n_genes = len(prior.gene), len(prior.inclusion)
 
@@ -98,8 +99,8 @@ cdef class State:
         cdef double residual = beta - self.mean[g]
         return self.tilt[g] * self.is_on(beta) - 0.5 * residual * residual / self.variances[0]
 
-    cdef inline double log_prior_sign(self, Py_ssize_t g, int sign) noexcept nogil:
-        return self.log_included[g] if sign else self.log_left_out[g]
+    cdef inline double log_prior_sign(self, Py_ssize_t s, int sign) noexcept nogil:
+        return self.log_included[s] if sign else self.log_left_out[s]
 
     cdef inline Py_ssize_t n_included(self, Py_ssize_t g) noexcept nogil:
         cdef Py_ssize_t s, count = 0

@@ -16,7 +16,7 @@ from numpy.random.c_distributions cimport (
 )
 
 from draws cimport accept, bit_generator
-from logistic cimport expit, log_add, softplus
+from logistic cimport expit, softplus
 from normal cimport normal_cdf
 from vector cimport exp, hot, log
 

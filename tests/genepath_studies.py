@@ -134,3 +134,28 @@ def write_crohn(folder, shared):
     typed = pd.DataFrame(np.where(copies < 0, np.nan, copies), columns=names)
     options = [*write_study(folder, people, counts, "5q31", names), "--strata", "trio"]
     return options, typed.corrwith(typed["IGR2063b_1"]) ** 2
+
+
+# clogit(case ~ age + smoker + offset(weight) + strata(set), read.delim("pheno.tsv")), survival 3.5,
+# on the table of `write_several_cases`: each estimate and its standard error.
+CLOGIT = {"age": (0.063977, 0.00849671), "smoker": (0.175836, 0.16695167)}
+
+
+def write_several_cases(folder):
+    """Sets of 2:2, 3:1 and 3:5, and one of 60:90, with offsets and one null SNP."""
+    rng = np.random.default_rng(8)
+    shapes = [(4, 2, 60), (4, 3, 40), (8, 3, 30), (150, 60, 1)]
+    parts = []
+    for size, cases, sets in shapes:
+        n = size * sets
+        part = pd.DataFrame(
+            {"age": rng.normal(50, 10, n).round(1), "smoker": rng.integers(2, size=n)}
+        )
+        part["weight"] = np.log(rng.choice([1, 4], n) + part.smoker).round(4)
+        predictor = (0.05 * part.age + 0.7 * part.smoker + part.weight).to_numpy()
+        is_case, stratum = draw_status(rng, predictor, size, cases)
+        parts.append(part.assign(case=1 * is_case, set=100 * len(parts) + stratum))
+    people = pd.concat(parts, ignore_index=True)
+    counts = draw_genotypes(rng, len(people), np.array([0.2]))
+    model = ["--strata", "set", "--offset", "weight", "--covar-name", "age,smoker"]
+    return [*write_study(folder, people, counts, ["GENE"]), *model]

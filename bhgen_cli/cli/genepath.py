@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from bhgen_cli.arrays import Columns, Ints, Singles
+from bhgen_cli.arrays import Columns, Floats, Ints, Singles
 from bhgen_cli.cli.run import Run
 from bhgen_cli.errors import UsageError
 from bhgen_cli.genotypes import GenotypeBlock
@@ -224,13 +224,13 @@ def _size_table(result: Fit) -> Columns:
 
 
 def _conclude(run: Run, genes: Columns, result: Fit) -> None:
-    log10_bf = result.genes.evidence.log10_bf
-    n_variants = np.sum(result.slots.evidence.log10_bf >= LOG10_POSITIVE)
-    n_genes = counted(len(log10_bf), "gene")
+    def share(log10_bf: Floats, thing: str) -> str:
+        return f"{np.sum(log10_bf >= LOG10_POSITIVE):,} of {counted(len(log10_bf), thing)}"
+
     run.conclude(
-        f"The study's log10 Bayes factor is {result.study.evidence.log10_bf[0]:.2f}. A Bayes "
-        f"factor of 3 or more: {np.sum(log10_bf >= LOG10_POSITIVE):,} of {n_genes} and {n_variants:,} of "
-        f"{counted(len(result.pp_risk), 'variant')}.",
+        f"The study's log10 Bayes factor is {result.study.evidence.log10_bf[0]:.2f}. The Bayes "
+        f"factor is 3 or more for {share(genes['log10_bf'], 'gene')} and "
+        f"{share(result.slots.evidence.log10_bf, 'variant')}.",
         {k: genes[k] for k in ("gene", "log10_bf", "post_prob", "post_mean", "top_variant")},
-        by=log10_bf,
+        by=genes["log10_bf"],
     )

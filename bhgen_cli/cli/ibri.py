@@ -11,17 +11,17 @@ from bhgen_cli.cli.inflation import report_inflation
 from bhgen_cli.cli.run import Run
 from bhgen_cli.cli.shards import ShardOptions, gather, learn_or_load
 from bhgen_cli.errors import DataError, UsageError
-from bhgen_cli.io.ibri import plan as plans
-from bhgen_cli.io.ibri import tables as rows_of
 from bhgen_cli.io.annotations import AnnotationOptions
 from bhgen_cli.io.genes import GeneOptions
 from bhgen_cli.io.genotypes import GenotypeOptions
+from bhgen_cli.io.ibri import plan as plans
+from bhgen_cli.io.ibri import tables as rows_of
 from bhgen_cli.io.ibri.inputs import Inputs, Sources, read_inputs
 from bhgen_cli.io.pathways import PathwayOptions
 from bhgen_cli.io.study import Study, load_study
 from bhgen_cli.io.traits import TraitOptions
 from bhgen_cli.mcmc.chains import ChainOptions
-from bhgen_cli.models.evidence import LOG10_POSITIVE, BayesFactors, Parameter
+from bhgen_cli.models.evidence import LOG10_POSITIVE, BayesFactors, Level, Parameter
 from bhgen_cli.models.ibri.joint import fit_jointly
 from bhgen_cli.models.ibri.learn import learn
 from bhgen_cli.models.ibri.prior import IbriOptions
@@ -40,6 +40,7 @@ _INFLATION_ADVICE = (
     "remove relatives, and give principal components with --covar."
 )
 _FDR = 0.05
+_SET_LEVELS: tuple[Level, ...] = ("global", "pathway", "annotation")
 _SHOWN = (
     "gene",
     "n_variants",
@@ -203,7 +204,8 @@ class _Analysis:
 
 
 def _size(inputs: Inputs) -> str:
-    return f"{counted(len(inputs.data.column), 'variant')} in {counted(len(inputs.data.genes), 'gene')}"
+    data = inputs.data
+    return f"{counted(len(data.column), 'variant')} in {counted(len(data.genes), 'gene')}"
 
 
 def finish(run: Run, tables: Mapping[str, Columns], context: Mapping[str, Any]) -> None:
@@ -233,7 +235,7 @@ def _set_bayes_factors(parts: Columns, labels: list[list[str]]) -> list[BayesFac
         for name in ("log_prior_null", "log_post_null")
     )
     levels = []
-    for level in ("global", "pathway", "annotation"):
+    for level in _SET_LEVELS:
         chosen = np.flatnonzero([label[0] == level for label in labels] & (before < 0))
         evidence = SetEvidence(before, after).take(chosen)
         levels.append(evidence.bayes_factors(level, [labels[k][1] for k in chosen]))
@@ -242,8 +244,10 @@ def _set_bayes_factors(parts: Columns, labels: list[list[str]]) -> list[BayesFac
 
 def _conclude(run: Run, genes: Columns) -> None:
     log10_bf, found = genes["log10_bf"], int(np.sum(genes["fdr"] <= _FDR))
-    summary = f"Associated at a false discovery rate of 5%: {found:,} of {counted(len(log10_bf), 'gene')}."
+    tested = counted(len(log10_bf), "gene")
+    summary = f"Associated at a false discovery rate of 5%: {found:,} of {tested}."
     if len(log10_bf):
         best = np.argmax(log10_bf)
-        summary += f" The strongest is {genes['gene'][best]}, with a log10 Bayes factor of {log10_bf[best]:.2f}."
+        name, strength = genes["gene"][best], log10_bf[best]
+        summary += f" The strongest is {name}, with a log10 Bayes factor of {strength:.2f}."
     run.conclude(summary, {name: genes[name] for name in _SHOWN}, by=log10_bf)

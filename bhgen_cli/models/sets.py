@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bhgen_cli.arrays import Columns, Floats, Ints, Text
-from bhgen_cli.models.evidence import BayesFactors, posterior_fdr
+from bhgen_cli.models.evidence import BayesFactors, Level, posterior_fdr
 
 _TINY = float(np.finfo(np.float64).tiny)
 
@@ -52,7 +52,7 @@ class SetEvidence:
     def take(self, index: Ints | slice) -> "SetEvidence":
         return SetEvidence(self.log_prior_null[index], self.log_post_null[index])
 
-    def bayes_factors(self, level: str, ids: Sequence[str] | Text) -> BayesFactors:
+    def bayes_factors(self, level: Level, ids: Sequence[str] | Text) -> BayesFactors:
         return BayesFactors(level, ids, self.log10_bf, self.prior_prob, self.post_prob)
 
 

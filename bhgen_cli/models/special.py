@@ -33,7 +33,8 @@ def z_from_neg_log10_p(neg_log10_p: ArrayLike) -> Floats:
 
 def expit(x: ArrayLike) -> Floats:
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-_floats(x)))
+        probability: Floats = 1 / (1 + np.exp(-_floats(x)))
+    return probability
 
 
 def logit(p: ArrayLike) -> Floats:
@@ -47,4 +48,4 @@ def log_sum_exp(values: ArrayLike, axis: int | tuple[int, ...] | None = None) ->
     peak = np.where(np.isfinite(peak), peak, 0)
     with np.errstate(divide="ignore"):
         total: Floats = np.log(np.exp(_floats(values) - peak).sum(axis=axis))
-    return total + np.squeeze(peak, axis=axis)
+    return _floats(total + np.squeeze(peak, axis=axis))

@@ -71,6 +71,9 @@ def simulate(options: StudyOptions, rng: np.random.Generator) -> SimulatedStudy:
             for k in prior.sizes
         ]
     )
+    # A sign belongs to the minor allele of the sample, as in the analysis.
+    major = genotypes.mean(axis=1) > 1
+    genotypes[major] = 2 - genotypes[major]
     sign = rng.choice([-1, 1], options.variants)
     sign *= rng.random(options.variants) < prior.inclusion[prior.gene]
     effect = _draw_effects(prior, options, rng)

@@ -56,7 +56,7 @@ class StudyOptions:
 
 
 class SimulatedStudy:
-    """Arrays are [gene, variant]. Genotypes are drawn anew for each use, from each gene's stream."""
+    """Arrays are [gene, variant]. Genotypes are drawn for each use, from the gene's stream."""
 
     def __init__(self, options: StudyOptions, seed: int) -> None:
         self.options, self.seed = options, seed

@@ -75,7 +75,9 @@ def arrange_runs(carriers, const uint8_t[::1] common, const double[::1] sign):
     return arrays[0], arrays[1][: runs + 1].copy(), arrays[2], arrays[3][:runs].copy(), arrays[4]
 
 
-cdef inline void offer(int64_t* partners, double* merits, int64_t partner, double merit) noexcept nogil:
+cdef inline void offer(
+    int64_t* partners, double* merits, int64_t partner, double merit
+) noexcept nogil:
     """Keeps the partners whose merit is largest in size."""
     cdef Py_ssize_t j, worst = 0
     for j in range(PARTNERS):
@@ -115,9 +117,11 @@ def find_partners(columns, const int64_t[::1] chosen, const double[::1] sign):
                     cross += part * value[r]
                 r_squared = cross * cross / (spread[a] * spread[b])
                 if r_squared > LEAST_R_SQUARED:
-                    merit = r_squared ** 2 * (1 + scramble(a * k + b) % 1000) * (1 if cross > 0 else -1)
+                    merit = r_squared ** 2 * (1 + scramble(a * k + b) % 1000)
+                    merit *= 1 if cross > 0 else -1
                     offer(&partners[a, 0], &merits[a, 0], b, merit)
                     offer(&partners[b, 0], &merits[b, 0], a, merit)
-            for e in range(entry_start[run_start[chosen[a]]], entry_start[run_start[chosen[a] + 1]]):
-                dense[sample[e]] = 0
+            for r in range(run_start[chosen[a]], run_start[chosen[a] + 1]):
+                for e in range(entry_start[r], entry_start[r + 1]):
+                    dense[sample[e]] = 0
     return np.asarray(partners), np.sign(merits).astype(np.int8)

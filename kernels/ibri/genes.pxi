@@ -1,4 +1,4 @@
-# The genes' state and prior, and what both samplers do with one gene: propose it whole, and record it.
+# The genes' state and prior, and how both samplers propose a whole gene and record it.
 
 cdef enum:
     BINS = 32
@@ -43,6 +43,14 @@ cdef inline double total_of(Choice choice) noexcept nogil:
 cdef inline int choose(bitgen_t* rng, Choice choice) noexcept nogil:
     cdef double u = random_standard_uniform(rng) * total_of(choice)
     return 1 if u < choice.plus else -1 if u < choice.plus + choice.minus else 0
+
+
+cdef inline double surprise_of(double zero, double odds) noexcept nogil:
+    """How far a row's chance of being left out, given all the others, belies its odds alone."""
+    cdef double surprise = max(zero * (1 + odds), (1 - zero - 0.1) * (1 + odds) / odds)
+    if zero < 0.5 and odds > 1:
+        surprise = max(surprise, 0.1 / (odds * zero))
+    return surprise
 
 
 cdef inline Py_ssize_t search(const double* cumulative, Py_ssize_t n, double u) noexcept nogil:
@@ -104,7 +112,8 @@ cdef class Genes:
     # Weighted sums, given that the gene is associated.
     cdef double[:, ::1] row_sums, gene_sums, included_at, level_sums, mark_sums
     cdef const uint8_t[:, ::1] marks
-    cdef bint table_misleads
+    # The largest `surprise_of` in the last Gibbs sweep.
+    cdef double surprise
     cdef readonly dict state, sums
 
     def __init__(self, Likelihood data, problem):
@@ -178,7 +187,8 @@ cdef class Genes:
             self.load[g] = exp(LOWEST_LOG_LOAD + (b + 0.5) * BIN_WIDTH)
             for v in range(self.start[g], self.start[g + 1]):
                 if b and not self.data.has_loads:
-                    self.table[v, 0, b], self.table[v, 1, b] = self.table[v, 0, 0], self.table[v, 1, 0]
+                    self.table[v, 0, b] = self.table[v, 0, 0]
+                    self.table[v, 1, b] = self.table[v, 1, 0]
                     continue
                 ratios = self.compare(g, v)
                 if ratios.are_logs:
@@ -256,17 +266,21 @@ cdef class Genes:
         if not 0 <= b < BINS:
             return INFINITY
         cdef double prior = self.level_weight[g, self.level[g]] * self.share_weight[self.share[g]]
-        cdef double chance = weight_at(&self.cells[g, 0], self.cell_of(self.level[g], self.share[g]) + b)
+        cdef Py_ssize_t cell = self.cell_of(self.level[g], self.share[g]) + b
+        cdef double chance = weight_at(&self.cells[g, 0], cell)
         chance /= self.cells[g, self.n_cells - 1] * BIN_WIDTH
         return self.log_load_prior(log(self.load[g])) + log(prior / chance)
 
-    cdef inline double table_inclusion(self, Py_ssize_t g, Py_ssize_t v, Py_ssize_t b) noexcept nogil:
+    cdef inline double table_inclusion(
+        self, Py_ssize_t g, Py_ssize_t v, Py_ssize_t b
+    ) noexcept nogil:
         """The odds that the row is included, if it shared no carrier."""
         cdef double theta = self.theta[self.pattern[v], self.level[g]]
         cdef double share = self.shares[self.share[g]]
         if self.capped[v] and self.cap < self.load[g]:
             b = max(self.bin_of(self.cap), 0)
-        return theta * (share * self.table[v, 0, b] + (1 - share) * self.table[v, 1, b]) / (1 - theta)
+        cdef double ratio = share * self.table[v, 0, b] + (1 - share) * self.table[v, 1, b]
+        return theta * ratio / (1 - theta)
 
     cdef double walk(self, Py_ssize_t g, bint inward, bint must_include) noexcept nogil:
         """Draws each γ given the earlier ones, or removes them from last to first.
@@ -318,7 +332,7 @@ cdef class Genes:
         cdef double total, odds, share = self.shares[self.share[g]]
         cdef Ratios ratios
         cdef Choice choice
-        self.table_misleads = False
+        self.surprise = 0
         self.gene_sums[0, g] += weight
         self.gene_sums[1, g] += weight * self.load[g]
         self.gene_sums[2, g] += weight * self.load[g] ** 2
@@ -326,12 +340,10 @@ cdef class Genes:
         self.record_marks(g, weight)
         for v in range(self.start[g], self.start[g + 1]):
             ratios = self.compare(g, v)
-            choice = with_prior(likelihoods(ratios, share), self.theta[self.pattern[v], level], share)
+            choice = likelihoods(ratios, share)
+            choice = with_prior(choice, self.theta[self.pattern[v], level], share)
             total, odds = total_of(choice), self.table_inclusion(g, v, b)
-            self.table_misleads |= choice.zero * (1 + odds) > 30 * total
-            self.table_misleads |= (choice.plus + choice.minus) * (1 + odds) > (30 * odds + 0.1) * total
-            if choice.zero < total / 2 and odds > 1:
-                self.table_misleads |= not 1 / 50.0 < odds * choice.zero / total < 50
+            self.surprise = max(self.surprise, surprise_of(choice.zero / total, odds))
             if self.count[g] == (self.gamma[v] != 0):
                 choice.zero = 0
                 total = total_of(choice)

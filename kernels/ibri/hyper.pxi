@@ -45,12 +45,18 @@ cdef class Hyper(Moves):
         self.shift[:] = 0
         self.score[:] = 0
         if self.alpha.shape[0]:
-            combine(&self.row_features[0, 0], &self.alpha[0], self.alpha.shape[0], patterns, &self.shift[0])
+            combine(
+                &self.row_features[0, 0], &self.alpha[0], self.alpha.shape[0], patterns,
+                &self.shift[0],
+            )
             for u in range(patterns):
                 for k in range(self.n_levels):
                     self.theta[u, k] = self.theta_at(k, self.shift[u])
         if self.delta.shape[0]:
-            combine(&self.gene_features[0, 0], &self.delta[0], self.delta.shape[0], self.n_genes, &self.score[0])
+            combine(
+                &self.gene_features[0, 0], &self.delta[0], self.delta.shape[0], self.n_genes,
+                &self.score[0],
+            )
         for g in range(self.n_genes):
             self.activity[g] = exp(self.score[g])
             total += self.activity[g]
@@ -65,12 +71,14 @@ cdef class Hyper(Moves):
                         break
                 running += self.level_weight[g, k] * empty
                 self.empty[g, k] = running
-                self.prior_prob[g] += self.activity[g] * self.level_weight[g, k] * max(1 - empty, 1e-16)
+                self.prior_prob[g] += (
+                    self.activity[g] * self.level_weight[g, k] * max(1 - empty, 1e-16)
+                )
 
     cdef inline double log_odds(self, Py_ssize_t g) noexcept nogil:
         """The chance that the gene is active over the chance that it is null."""
-        cdef double activity = self.activity[g]
-        return self.handicap[g] + log(activity / (1 - activity + activity * self.empty[g, self.n_levels - 1]))
+        cdef double activity = self.activity[g], empty = self.empty[g, self.n_levels - 1]
+        return self.handicap[g] + log(activity / (1 - activity + activity * empty))
 
     cdef inline double nudge(self, double x) noexcept nogil:
         """A step of random length that leaves the standard normal prior invariant."""
@@ -89,7 +97,9 @@ cdef class Hyper(Moves):
                     self.active[g] = True
                     self.level[g] = search(&self.empty[g, 0], self.n_levels, self.uniform())
 
-    cdef inline double moved_theta(self, Py_ssize_t u, Py_ssize_t level, double change) noexcept nogil:
+    cdef inline double moved_theta(
+        self, Py_ssize_t u, Py_ssize_t level, double change
+    ) noexcept nogil:
         if self.stamp[u, level] != self.clock:
             self.stamp[u, level] = self.clock
             self.trial_theta[u, level] = self.theta_at(level, self.shift[u] + change)
@@ -146,13 +156,15 @@ cdef class Hyper(Moves):
 
     cdef void update_delta(self) noexcept nogil:
         cdef Py_ssize_t j, g
-        cdef double proposed, value, now = self.log_activity_odds(&self.score[0])
+        cdef double proposed, change, value, now = self.log_activity_odds(&self.score[0])
         for j in range(self.delta.shape[0]):
-            proposed = (
-                random_standard_normal(self.rng) if self.uniform() < 0.6 else self.nudge(self.delta[j])
-            )
+            if self.uniform() < 0.6:
+                proposed = random_standard_normal(self.rng)
+            else:
+                proposed = self.nudge(self.delta[j])
+            change = proposed - self.delta[j]
             for g in range(self.n_genes):
-                self.trial_score[g] = self.score[g] + (proposed - self.delta[j]) * self.gene_features[j, g]
+                self.trial_score[g] = self.score[g] + change * self.gene_features[j, g]
             value = self.log_activity_odds(&self.trial_score[0])
             if accept(self.rng, value - now):
                 self.delta[j], now = proposed, value

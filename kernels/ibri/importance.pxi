@@ -8,12 +8,15 @@ cdef double LOG_THREE = log(3)
 cdef double DRAWS_FOR_BF = 100, DRAWS_FOR_EVIDENCE = 500, DRAWS_FOR_PROBABILITY = 2600
 # Below this share of effective draws, the weights may have a tail that has not been seen.
 cdef double LEAST_EFFICIENCY = 0.06
+# Rows that mask or stand in for each other make some models this much rarer among the draws than
+# in the posterior. More draws find them if the factor is modest; otherwise only a chain does.
+cdef double PUZZLING = 15, MISLEADING = 300, DRAWS_IF_PUZZLED = 1000
 
 
 cdef class Importance(Genes):
     cdef Collapsed collapsed
     # Sums over the draws, in units of exp(log_unit).
-    cdef double log_unit, total, squares, misled, shift_squared
+    cdef double log_unit, total, squares, puzzled, misled, shift_squared
     cdef Py_ssize_t draws
 
     def __init__(self, data, problem):
@@ -24,6 +27,7 @@ cdef class Importance(Genes):
         cdef Py_ssize_t v, k
         self.total *= factor
         self.squares *= factor * factor
+        self.puzzled *= factor
         self.misled *= factor
         self.shift_squared *= factor
         for k in range(3):
@@ -58,7 +62,8 @@ cdef class Importance(Genes):
             chance = min(1, weight * self.draws / self.total)
             if self.uniform() < chance:
                 self.gibbs(g, weight / chance)
-                self.misled += self.table_misleads * weight / chance
+                self.puzzled += (self.surprise > PUZZLING) * weight / chance
+                self.misled += (self.surprise > MISLEADING) * weight / chance
                 if self.collapsed is not None:
                     self.shift_squared += self.collapsed.shift_squared * weight / chance
         if self.collapsed is None:
@@ -99,13 +104,15 @@ cdef class Importance(Genes):
             self.restart(g, 3 * ROUND)
 
     cdef bint weights_are_sound(self) noexcept nogil:
-        if self.misled > 0.02 * self.total:
-            return False
-        return self.draws <= 8 * ROUND or self.effective() >= LEAST_EFFICIENCY * self.draws
+        if self.draws <= 8 * ROUND:
+            return self.misled < 0.5 * self.total
+        return self.misled < 0.02 * self.total and self.effective() >= LEAST_EFFICIENCY * self.draws
 
     cdef void refine(self, Py_ssize_t g, double log_prior, double log_odds) noexcept nogil:
         """Draws until the estimates are precise, or cannot be trusted."""
         cdef double log_bf, needed
+        # A large gene has more ways to hide a heavy weight.
+        cdef double least = min(4 * (self.start[g + 1] - self.start[g]), DRAWS_IF_PUZZLED)
         while self.weights_are_sound():
             log_bf = self.log_mass() - log_prior
             needed = max(
@@ -113,7 +120,8 @@ cdef class Importance(Genes):
                 DRAWS_FOR_PROBABILITY * expit(log_odds + log_bf) ** 2,
             )
             if self.effective() >= needed and self.error() < 1 / sqrt(DRAWS_FOR_BF):
-                return
+                if self.draws >= (least if self.puzzled < 0.02 * self.total else DRAWS_IF_PUZZLED):
+                    return
             self.more(g, ROUND // 2)
 
     def estimate(self, streams, const double[::1] log_prior, log_odds, Py_ssize_t draws):

@@ -217,14 +217,15 @@ cdef class Likelihood:
     cdef inline Ratios compare_residuals(
         self, Py_ssize_t c, double effect, int current
     ) noexcept nogil:
-        cdef Py_ssize_t r, e
+        cdef Py_ssize_t r, e, size
         cdef double total, cross = 0, squares = 0
         for r in range(self.run_start[c], self.run_start[c + 1]):
             total = 0
             for e in range(self.entry_start[r], self.entry_start[r + 1]):
                 total += self.state[self.sample[e]]
             cross += effect * self.value[r] * total
-            squares += (effect * self.value[r]) ** 2 * (self.entry_start[r + 1] - self.entry_start[r])
+            size = self.entry_start[r + 1] - self.entry_start[r]
+            squares += (effect * self.value[r]) ** 2 * size
         cross -= current * squares
         return log_ratios(-cross - squares / 2, cross - squares / 2)
 

@@ -57,7 +57,7 @@ cdef class Moves(Genes):
         if not 0 <= level < self.n_levels:
             return
         cdef Product ratio = Product(self.level_weight[g, level] * self.share_weight[share], 0)
-        multiply(&ratio, 1 / (self.level_weight[g, self.level[g]] * self.share_weight[self.share[g]]))
+        multiply(&ratio, 1 / self.level_weight[g, self.level[g]] / self.share_weight[self.share[g]])
         self.remember(g)
         for step in range(size):
             v = self.start[g] + (step if ascending else size - 1 - step)
@@ -196,6 +196,7 @@ cdef class Moves(Genes):
     cdef void hand_over(self, Py_ssize_t g, Py_ssize_t h, double log_odds) noexcept nogil:
         """Makes g null and h associated. h inherits the load, and the variants that they share."""
         cdef Py_ssize_t v, w = self.start[h]
+        cdef int gamma
         cdef Product shared = Product(1, 0)
         self.remember(g)
         self.load[h], self.level[h], self.share[h] = self.load[g], self.level[g], self.share[g]
@@ -207,7 +208,8 @@ cdef class Moves(Genes):
                 w += 1
             if self.rank[w] == self.rank[v] and not (self.capped[v] or self.capped[w]):
                 self.pinned[v] = self.pinned[w] = True
-                multiply(&shared, self.prior_of(h, w, self.gamma[v]) / self.prior_of(g, v, self.gamma[v]))
+                gamma = self.gamma[v]
+                multiply(&shared, self.prior_of(h, w, gamma) / self.prior_of(g, v, gamma))
         log_odds += log_of(shared) - self.walk(g, False, False)
         self.transfer(g, h)
         log_odds += self.walk(h, True, False)

@@ -48,7 +48,7 @@ cdef class Sampler(Hyper):
                     self.cost[g] += 50 + self.data.end_entry(v) - self.data.first_entry(v)
 
     def focus(self, rate, capped, Py_ssize_t held, bint tempered):
-        """Returns to the posterior itself, ready for a path, and sets where sweeps spend their time."""
+        """Returns to the posterior, ready for a path, and sets where sweeps spend their time."""
         self.rate, self.held, self.handicap = rate, held, np.zeros(self.n_genes)
         np.asarray(self.capped)[:] = capped
         self.cap, self.data.strength, self.data.is_tempered = INFINITY, 1, tempered
@@ -116,7 +116,7 @@ cdef class Sampler(Hyper):
         elif self.typical[g] < FREQUENT and chance > 0:
             sampled = min(1, chance / (self.typical[g] + 1e-300))
             if self.uniform() < sampled:
-                # For the record only: whether this runs depends on γ, so it must not move the chain.
+                # Only recorded: whether this runs depends on γ, so it must not move the chain.
                 self.remember(g)
                 self.gibbs(g, chance / sampled)
                 if stays:
@@ -229,7 +229,7 @@ cdef class Sampler(Hyper):
         with nogil:
             self.rebuild()
             for sweep in range(sweeps):
-                self.sweep(1)
+                self.sweep(1 if self.held < 0 else 0.5)
                 if self.maximised is not None and self.maximised.signed_loads:
                     self.orient()
                 self.trace(&trace[sweep, 0])

@@ -80,7 +80,7 @@ def _mode(likelihood: Likelihood, offset: Floats, basis: Floats, precision: Floa
 
     def objective(point: Floats) -> tuple[float, Floats]:
         value, fitted = likelihood((offset + point @ basis).astype(np.float32))
-        return value - point @ precision @ point / 2, -basis @ fitted - precision @ point
+        return float(value - point @ precision @ point / 2), -basis @ fitted - precision @ point
 
     point = np.zeros(len(basis))
     value, gradient = objective(point)

@@ -16,6 +16,8 @@ from bhgen_cli.models.special import LN10
 
 # The chains meet a rarer null too seldom to measure it. `fading` does that.
 _RAREST_NULL = 0.02
+# One up to ten times rarer is kept if the error of its log₁₀ odds happens to be below this.
+_WELL_MEASURED = 0.035
 # Below this, model 2 switches a gene on too seldom for the exact updates of its slots to count.
 _RARELY_ASSOCIATED = 0.1
 _TINY = 1e-300
@@ -34,7 +36,9 @@ class Estimate:
 
     @property
     def null_is_rare(self) -> Bools:
-        return 1 - self.probability < _RAREST_NULL
+        null = 1 - self.probability
+        well_measured = (null > _RAREST_NULL / 10) & (self.log10_odds_error < _WELL_MEASURED)
+        return (null < _RAREST_NULL) & ~well_measured
 
     @property
     def log_null(self) -> Floats:

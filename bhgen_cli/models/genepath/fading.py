@@ -9,11 +9,15 @@ The path has three parts. The slots' effects are first tied to a typical value, 
 a plain factor on them would make β rise to undo it, and then collapse. That value then falls to
 zero. Last, the prior is tilted by the chance that the slots' W are all zero, for each gene that is
 on. What is left is exactly the posterior probability of the null.
+
+Where other SNPs can take the signal over, a second path is quicker. It lowers the slots' prior
+until they leave, and only then removes their effect. Both are tried, and the steadier one is kept.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 
@@ -21,7 +25,7 @@ from bhgen_cli.arrays import Floats, Ints
 from bhgen_cli.kernels.genepath import Sampler
 from bhgen_cli.mcmc.checkpoint import Arrays
 from bhgen_cli.models.genepath.chain import Problem
-from bhgen_cli.models.special import log_sum_exp
+from bhgen_cli.models.genepath.trips import Route, Trips
 
 _OVERWHELMING = math.log(1e10)
 _FIRST_STEPS = 32
@@ -31,7 +35,8 @@ _FEWEST_WHOLE_SWEEPS = 3
 _SETTLING_SWEEPS = 20
 # Steps in one call of the kernel, so that a signal is soon heard.
 _CHUNK = 256
-_BIASED_SHARE = 0.15
+_STEPS_TO_COMPARE = 150
+_MOST_RARITY = 24
 
 
 @dataclass(frozen=True)
@@ -77,30 +82,45 @@ class Fader:
 
     def measure(self, target: Target, rng: np.random.Generator) -> Floats:
         """The log probability, its standard error, and the error that was wanted."""
-        nearby, trips = self._nearby(target.slots), target.precision.trips
-        steps = min(_FIRST_STEPS + _STEPS_FOR_A_GENE * len(nearby), self.most_steps)
-        tying_share, least_variance = 0.6, 0.0
-        samplers, works = self.samplers(target.given, trips, rng), []
+        nearby, precision = self._nearby(target.slots), target.precision
+        samplers = cycle(self.samplers(target.given, precision.trips, rng))
+
+        def travel(route: Route) -> Trips:
+            path = self._path(route, nearby)
+            works = [
+                self._round_trip(next(samplers), target.slots, nearby, path)
+                for _ in range(precision.trips)
+            ]
+            return Trips(route, np.array(works))
+
+        trips = travel(Route(min(_FIRST_STEPS + _STEPS_FOR_A_GENE * len(nearby), self.most_steps)))
+        may_starve = np.ptp(self.problem.prior.gene[target.slots]) == 0
         while True:
-            path = self._path(steps, tying_share, nearby)
-            for _ in range(trips):
-                sampler = samplers[len(works) % len(samplers)]
-                works.append(self._round_trip(sampler, target.slots, nearby, path))
-            estimate, error = _combine(np.sum(works, axis=2), least_variance)
-            cost = 2 * len(works) * steps * self.problem.cost(nearby)
-            affordable = error * math.sqrt(cost / target.precision.patience)
-            tolerance = target.precision.tolerance(target.baseline - estimate, affordable)
-            # Near the target more trips finish the job. Far from it, slower ones lag less.
-            rounds_done = len(works) / trips
-            rounds_needed = rounds_done * (error / tolerance) ** 2
-            if error < tolerance or (steps == self.most_steps and rounds_done >= _MOST_ROUNDS):
+            (estimate, error), route = trips.estimate(), trips.route
+            cost = 2 * len(trips.works) * route.steps * self.problem.cost(nearby)
+            affordable = error * math.sqrt(cost / precision.patience)
+            tolerance = precision.tolerance(target.baseline - estimate, affordable)
+            rounds_done, longest = (
+                len(trips.works) / precision.trips,
+                route.steps == self.most_steps,
+            )
+            if error < tolerance or (longest and rounds_done >= _MOST_ROUNDS):
                 return np.array([estimate, error, tolerance])
-            if rounds_needed > _MOST_ROUNDS and steps < self.most_steps:
-                longer = min(round(steps * min(6, rounds_needed / 2)), self.most_steps)
-                # A few trips can agree by luck. They are not trusted to beat the last ones by far.
-                least_variance = np.sum(works, axis=2).var(axis=0).mean() * steps / longer / 2
-                steps = longer
-                tying_share, works = _best_share(np.array(works), tying_share), []
+            # Near the target more trips finish the job. Far from it, slower ones lag less.
+            rounds_needed = rounds_done * (error / tolerance) ** 2
+            if rounds_needed <= _MOST_ROUNDS or longest:
+                trips = replace(trips, works=np.concatenate([trips.works, travel(route).works]))
+                continue
+            steps = min(round(route.steps * min(6, rounds_needed / 2)), self.most_steps)
+            # A few trips can agree by luck. They are not trusted to beat the last ones by far.
+            floor = trips.variance() * route.steps / steps / 3
+            slower = [
+                replace(travel(Route(steps, trips.best_share(), route.starving)), floor=floor)
+            ]
+            if may_starve and steps >= _STEPS_TO_COMPARE and estimate > -_MOST_RARITY:
+                slower.append(travel(Route(steps, starving=True)))
+                may_starve = False
+            trips = min(slower, key=lambda tried: tried.estimate()[1])
 
     def samplers(
         self, given: tuple[int, ...], most: int, rng: np.random.Generator
@@ -110,7 +130,7 @@ class Fader:
         samplers = [Sampler(self.problem, state, rng) for state in states[:most]]
         if given:
             slots = self.problem.prior.slots_of(given)
-            null = np.tile([0.0, 0.0, 1.0, 1.0], (_SETTLING_SWEEPS + 1, 1))
+            null = np.tile([0.0, 0.0, 1.0, 1.0, 0.0], (_SETTLING_SWEEPS + 1, 1))
             for sampler in samplers:
                 sampler.fade(slots, self._nearby(slots), null, self.typical)
         return samplers
@@ -125,19 +145,24 @@ class Fader:
         ]
         return np.union1d(gene[slots], gene[partners])
 
-    def _path(self, steps: int, tying_share: float, nearby: Ints) -> Floats:
+    def _path(self, route: Route, nearby: Ints) -> Floats:
         """Rows as `Sampler.fade` takes them, from the posterior down to the null."""
-        prior = self.problem.prior
-        tying = round(steps * tying_share)
+        prior, steps = self.problem.prior, route.steps
+        tying = round(steps * route.tying_share)
         tilting = 1 if prior.model == 1 else (steps - tying) // 5
-        path = np.zeros((steps + 1, 4))
-        path[: tying + 1, 1] = np.linspace(1, 0, tying + 1) ** 2
-        path[:tying, 0] = 1
-        path[tying:-tilting, 0] = np.linspace(1, 0, steps + 1 - tying - tilting) ** 1.5
-        path[-tilting:, 2] = np.arange(1, tilting + 1) / tilting
+        path = np.zeros((steps + 1, 5))
+        shrink, following, tilt, whole, rarity = path.T
+        if route.starving:
+            shrink[: -tilting - 1] = following[: -tilting - 1] = 1
+            rarity[:] = _MOST_RARITY * np.linspace(0, 1, steps + 1) ** 2
+        else:
+            following[: tying + 1] = np.linspace(1, 0, tying + 1) ** 2
+            shrink[:tying] = 1
+            shrink[tying:-tilting] = np.linspace(1, 0, steps + 1 - tying - tilting) ** 1.5
+        tilt[-tilting:] = np.arange(1, tilting + 1) / tilting
         # The other genes get about as much time as those nearby.
         period = len(prior.gene) // (4 * prior.sizes[nearby].sum())
-        path[:: max(1, min(period, steps // _FEWEST_WHOLE_SWEEPS)), 3] = 1
+        whole[:: max(1, min(period, steps // _FEWEST_WHOLE_SWEEPS))] = 1
         return path
 
     def _round_trip(self, sampler: Sampler, slots: Ints, nearby: Ints, path: Floats) -> Floats:
@@ -158,26 +183,3 @@ class Fader:
         settle(path[-1])
         up = follow(path[tied:][::-1]), follow(path[: tied + 1][::-1])
         return np.array([down, up[::-1]])
-
-
-def _best_share(works: Floats, share: float) -> float:
-    """Of the steps, for the tying. A part's variance falls as its steps rise."""
-    tying, rest = np.sqrt(works.var(axis=0).mean(axis=0) * [share, 1 - share]) + 1e-9
-    return float(np.clip(tying / (tying + rest), 0.2, 0.8))
-
-
-def _combine(works: Floats, least_variance: float) -> tuple[float, float]:
-    """Bennett's (1976) estimate from `works[trip, direction]`, and its standard error.
-
-    Near equilibrium a leg's variance is twice its lag. Far from it, part of the lag may be bias.
-    """
-    down, up = works[:, 0], -works[:, 1]
-    low, high = min(down.min(), up.min()), max(down.max(), up.max())
-    for _ in range(40):
-        middle = (low + high) / 2
-        above = log_sum_exp(-np.logaddexp(0, middle - down))
-        below = log_sum_exp(-np.logaddexp(0, up - middle))
-        low, high = (middle, high) if above > below else (low, middle)
-    lag = max(float(up.mean() - down.mean()) / 2, 0)
-    variance = max(float(works.var(axis=0, ddof=1).mean()), lag, least_variance) / works.size
-    return low, math.sqrt(variance + (_BIASED_SHARE * lag) ** 2)

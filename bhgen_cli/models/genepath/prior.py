@@ -75,9 +75,9 @@ class Prior:
 
     @property
     def log_null_of_genes(self) -> Floats:
-        return np.logaddexp(self.log_empty, 0 if self.model == 2 else -np.inf) + np.log(
-            self.chance_on
-        )
+        if self.model == 1:
+            return self.log_empty
+        return np.asarray(np.log1p(np.exp(self.log_empty)) + np.log(self.chance_on))
 
     def slots_of(self, genes: Iterable[int]) -> Ints:
         return np.concatenate([np.arange(self.start[g], self.start[g + 1]) for g in sorted(genes)])

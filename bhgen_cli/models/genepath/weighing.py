@@ -26,8 +26,8 @@ def weigh(samplers: Sequence[Sampler], sets: Sequence[Sequence[int]], tolerance:
     weights = np.empty((_ROUNDS[-1], _BATCH, len(sets)))
     result, active, done = np.empty((len(sets), 2)), np.arange(len(sets)), 0
     for total in _ROUNDS:
-        genes = np.concatenate([sets[k] for k in active])
-        start = np.cumsum([0, *(len(sets[k]) for k in active)])
+        genes = np.concatenate([sets[k] for k in active.tolist()])
+        start = np.cumsum([0, *(len(sets[k]) for k in active.tolist())])
         for batch in range(done, total):
             sampler = samplers[batch % len(samplers)]
             weights[batch][:, active] = sampler.weigh_nulls(_BATCH, genes, start)

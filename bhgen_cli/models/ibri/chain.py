@@ -53,7 +53,10 @@ class Sums(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """A posterior to sample. The `held` gene is conditioned on being associated."""
+    """A posterior to sample.
+
+    The `held` gene is conditioned on being associated, which it is with about `held_chance`.
+    """
 
     problem: Problem
     upper: UpperPrior
@@ -61,6 +64,7 @@ class Target:
     prior_key: Ints
     identity: tuple[str | int, ...]
     held: int = NOT_HELD
+    held_chance: float = 1.0
 
     def split(self, means: Floats) -> Sums:
         rows, genes = len(self.problem.column), len(self.problem.sizes)
@@ -122,11 +126,9 @@ class Ensemble:
     def _is_precise(self, samples: Samples) -> bool:
         """Bayes factors that stay imprecise for long are left to paths."""
         batches = self.target.split(samples.batches)
-        chance = (
-            batches.chances[:, :, 0]
-            if self.target.held == NOT_HELD
-            else 1 + 0 * batches.genes[:, :, 0]
-        )
+        chance = batches.chances[:, :, 0]
+        if self.target.held != NOT_HELD:
+            chance = np.full_like(chance, self.target.held_chance)
         errors = [_row_errors(batches.rows, chance[:, :, self.target.problem.gene])]
         errors += [batch_error(chance), batch_error(batches.sets)]
         if not all(np.all(error < PROBABILITY_ERROR_TARGET) for error in errors):

@@ -205,13 +205,13 @@ class _Posterior:
         if self.problem.sizes[genes].sum() == rows.sum() and np.all(self.chance[genes] > _PROBABLE):
             log_null = self._log_all_null(tuple(genes.tolist()))
             if log_null is not None:
-                return log_null - np.log(_mean(self._at_null(rows).chances)[2, genes]).sum().item()
+                return log_null - float(np.log(_mean(self._at_null(rows).chances)[2, genes]).sum())
         if name not in self.ratios:
             self.ratios[name] = self.paths.log_ratio(self.paths.leg(name, rows), MEDIUM).value
         return -self.ratios[name]
 
     def _log_all_null(self, genes: tuple[int, ...]) -> float | None:
-        """By the chain rule, if handicaps can measure each gene given that those before are null."""
+        """By the chain rule, if handicaps can measure each gene with those before it null."""
         *earlier, g = genes
         if not earlier:
             return float(log_null_from_odds(self.log_odds)[g])

@@ -34,14 +34,16 @@ class Learned:
     parameters: list[Parameter]
 
     def activity(self, gene_features: Floats) -> Floats:
-        return -np.expm1(-np.exp(self.log_rate + (gene_features * self.delta).sum(axis=1)))
+        rate: Floats = np.exp(self.log_rate + (gene_features * self.delta).sum(axis=1))
+        return -np.expm1(-rate)
 
 
 def _expand(scan: Scan, genes: Ints, alpha: Floats, draws: int) -> Arrays:
     """Z(α) ≈ Σ_level exp(log_mass) Π_row (left_out + gain × θ)."""
     problem = scan.problem(genes, alpha)
     sampler = kernel.Importance(problem.likelihood(collapsed=True), problem)
-    log_associated = sampler.estimate(scan.streams(genes, "learn"), 0.0 * genes, None, draws)[0]
+    streams = scan.streams(genes, "learn")
+    log_associated = sampler.estimate(streams, np.zeros(len(genes)), None, draws)[0]
     theta, weights, gene = problem.theta, problem.prior.level_weight, problem.gene
     empty = weights * np.exp(np.add.reduceat(np.log1p(-theta), problem.start[:-1]))
     log_total = np.logaddexp(log_associated, np.log(empty.sum(axis=1) + FLOOR))
@@ -145,7 +147,8 @@ class _Objective:
         gradient, step = self(x)[1], 1e-4
         hessian = np.array([self(x + step * unit)[1] - gradient for unit in np.eye(len(x))]) / step
         curvature, directions = np.linalg.eigh((hessian + hessian.T) / 2)
-        return np.sqrt((directions**2 / np.maximum(curvature, 0.1)).sum(axis=1))[1:]
+        variances: Floats = (directions**2 / np.maximum(curvature, 0.1)).sum(axis=1)
+        return np.sqrt(variances[1:])
 
     def rate_posterior(self, x: Floats) -> tuple[Floats, Floats]:
         """A grid of log λ and its weights, given α and δ."""

@@ -1,4 +1,4 @@
-"""A missing call counts as no copy, so calls that fail more often in one group would mimic an effect."""
+"""A missing call counts as no copy, so calls that fail more in one group mimic an effect."""
 
 import math
 from functools import cache

@@ -132,7 +132,7 @@ class Paths:
         return np.hstack([travel(part) for part in np.array_split(steps, calls)])[:, : len(ladder)]
 
     def _trips(self, leg: Leg, route: _Route, ladder: Floats) -> Floats:
-        """`gains[chain, trip, direction, step]`, each as the gain from the lower rung to the upper."""
+        """`gains[chain, trip, direction, step]`, each from the lower rung to the upper."""
         trips = []
         for _ in range(-(-_TRIPS_A_ROUND // len(self.homes))):
             down = -self._travel(leg, route, ladder[1:])

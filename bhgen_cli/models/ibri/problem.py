@@ -17,7 +17,7 @@ FLOOR = 1e-300
 
 @dataclass(frozen=True)
 class Links:
-    """Pairs of rows that can stand in for each other, by `row`, and the pairs of genes they join."""
+    """Pairs of rows that can stand in for each other, by `row`, and the genes that they join."""
 
     row: Ints
     other: Ints

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bhgen_cli.arrays import Floats, Ints
+from bhgen_cli.arrays import Bools, Floats, Ints
 from bhgen_cli.models.ibri.problem import FLOOR, Within
 from bhgen_cli.models.sets import SetEvidence, log_complement, log_odds
 from bhgen_cli.models.special import LN10
@@ -53,8 +53,8 @@ class Findings:
         return np.bincount(self.gene, self.risk + self.protective).astype(np.float64)
 
     @property
-    def _is_alone(self) -> Floats:
-        return np.bincount(self.gene)[self.gene] == 1
+    def _is_alone(self) -> Bools:
+        return np.equal(np.bincount(self.gene)[self.gene], 1)
 
 
 def log_null_from_odds(log_odds_: Floats) -> Floats:

@@ -29,7 +29,7 @@ from bhgen_cli.models.ibri.problem import FLOOR, Problem, Within, average_twins
 from bhgen_cli.models.ibri.results import Findings, log_null_from_odds
 from bhgen_cli.models.ibri.trait import Trait
 from bhgen_cli.models.sets import SetEvidence, log_complement
-from bhgen_cli.models.special import LN10, logit
+from bhgen_cli.models.special import LN10, expit, logit
 from bhgen_cli.parallel import ordered_map, seeded
 
 _GENES_A_BLOCK = 100
@@ -54,7 +54,7 @@ class Scan:
         return ranges(self.data.start[genes], self.data.sizes[genes])
 
     def levels(self, genes: Ints) -> tuple[Floats, Floats]:
-        """The probits of the levels for each of these genes' rows, and their weights for each gene."""
+        """The levels' probits for each row of these genes, and their weights for each gene."""
         annotated, sizes = bool(self.data.features.names), self.data.sizes[genes]
         levels = np.array([levels_of(self.options.two_level, annotated, p) for p in sizes.tolist()])
         return np.repeat(levels[:, 0], sizes, axis=0), levels[:, 1].copy()
@@ -125,9 +125,9 @@ def scan_genes(scan: Scan, alpha: Floats, activity: Floats) -> ScanFit:
     return ScanFit(findings, annotations, got["by_chain"], got["converged"])
 
 
-def _one_gene(problem: Problem, name: str, sampling: Sampling) -> Ensemble:
+def _one_gene(problem: Problem, name: str, sampling: Sampling, chance: float = 1) -> Ensemble:
     no_sets = Sets.of(np.zeros((len(problem.column), 0), np.bool_))
-    target = Target(problem, UpperPrior.fixed(), no_sets, _prior_key(problem), (name,), held=0)
+    target = Target(problem, UpperPrior.fixed(), no_sets, _prior_key(problem), (name,), 0, chance)
     return Ensemble(target, sampling.for_one_of_many())
 
 
@@ -196,7 +196,9 @@ class _Block:
     def _fit_by_chain(self, g: int) -> None:
         rows = self._rows(g)
         alone = self.problem.only(rows, self.problem.prior.level_weight[g])
-        ensemble = _one_gene(alone, self.names[g], self.sampling)
+        # Importance sampling that fails tends to fall short, so allow for more.
+        chance = float(expit(logit(self.prior[g]) + self.log_bf[g] + 1.5))
+        ensemble = _one_gene(alone, self.names[g], self.sampling, chance)
         samples = ensemble.run(*Parameters.of(alone, [], np.ones(0)))
         sums = ensemble.target.split(samples.means)
         self.sums["rows"][:, rows], self.sums["genes"][:, g] = sums.rows, sums.genes[:, 0]

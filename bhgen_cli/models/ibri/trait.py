@@ -73,7 +73,7 @@ class Trait:
         moved[:, 0] -= centring
         scales = np.concatenate([[1], self.design.scales])
         if self.binary:
-            return (self.null.coefficients + moved) / scales
+            return np.asarray((self.null.coefficients + moved) / scales)
         null_sd = math.sqrt(self.null.residuals @ self.null.residuals / self.power)
         sd = null_sd / (1 + self.stretch * coefficients[:, -1:])
         return np.hstack([(self.null.coefficients + sd * moved) / scales, sd])

@@ -15,7 +15,7 @@ POSTERIOR_COLUMNS = ("post_mean", "post_sd", "ci_lower", "ci_upper")
 def is_testable(reads: Reads, pools: Pools) -> Bools:
     """Whether the pools that have reads can tell status from the other columns of the design."""
     covered = (reads.depth > 0).astype(np.float64)
-    testable = covered.all(axis=1)
+    testable: Bools = np.asarray(covered.all(axis=1))
     if not testable.all():
         partly = covered[~testable]
         left = partly * status_given_covariates(partly, pools.design) ** 2

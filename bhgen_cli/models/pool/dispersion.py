@@ -30,7 +30,7 @@ class Dispersion:
 
 def has_replicates(pools: Pools) -> bool:
     """Whether both arms can show how their pools vary."""
-    return 2 <= pools.case.sum() <= len(pools) - 2 and len(pools) > pools.design.shape[1]
+    return bool(2 <= pools.case.sum() <= len(pools) - 2 and len(pools) > pools.design.shape[1])
 
 
 def learn_dispersion(reads: Reads, errors: Floats, pools: Pools) -> Dispersion:

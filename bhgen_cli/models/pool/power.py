@@ -72,7 +72,7 @@ def pool_information(scenario: Scenario, pool_size: int, depths: Floats) -> Floa
     log_mass = log_mass + grid * np.log(depths / (depths + DEPTH_SHAPE))[:, None]
     mass = np.exp(log_mass - log_mass.max(axis=1, keepdims=True)) * np.gradient(grid)
     information: Floats = mass @ _information_at(scenario, scenario.ploidy * pool_size, grid)
-    return information / mass.sum(axis=1)
+    return np.asarray(information / mass.sum(axis=1))
 
 
 def _information_at(scenario: Scenario, chromosomes: int, depths: Floats) -> Floats:

@@ -100,13 +100,14 @@ def _likelihoods(layout: Layout, errors: Floats, dispersion: float, reads: Reads
     scales += np.log(table.max(axis=2) + 1e-30)
     factor = np.exp(scales - scales.max(axis=1, keepdims=True)) / (table.max(axis=2) + 1e-30)
     table *= factor.astype(np.float32)[:, :, None]
-    return table + np.float32(1e-8)  # the floor bounds what one odd site can do to the fit
+    # The floor bounds what one odd site can do to the fit.
+    return np.asarray(table + np.float32(1e-8))
 
 
 def _masses(nodes: Floats, mean: float, sd: float) -> Floats:
     squares = ((nodes - mean) / sd) ** 2
     masses: Floats = np.exp(-0.5 * np.minimum(squares - squares.min(), 40))
-    return masses / masses.sum()
+    return masses / float(masses.sum())
 
 
 def _fit_error_prior(table: Singles, nodes: Floats, weight: float) -> tuple[float, float, Floats]:

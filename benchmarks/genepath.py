@@ -1,0 +1,115 @@
+"""genepath on the thesis's design, against JAGS, and at the size of a large study."""
+
+import json
+
+from benchmarks.harness import Row, bhgen, fresh_seed, rscript
+from tests.helpers import table
+
+# The same model, with each person's predictor summed over the SNPs that they carry.
+JAGS_MODEL = """model {
+  for (i in 1:n) {
+    eta[i] <- offset[i] + inprod(X[i, ], a) +
+      inprod(copies[from[i]:to[i]], coef[snp[from[i]:to[i]]])
+    odds[i] <- exp(eta[i])
+  }
+  for (k in 1:sets) { case[k] ~ dcat(odds[(3 * k - 2):(3 * k)]) }
+  for (s in 1:p) {
+    w[s] ~ dcat(chance[gene[s], ])
+    coef[s] <- (w[s] - 2) * exp(beta[gene[s]])
+  }
+  for (g in 1:genes) {
+    u[g] ~ dnorm(0, 1 / tau^2)
+    beta[g] ~ dnorm(intercept + inprod(Z[g, ], pi) + inprod(root[g, ], u), 1 / sigma^2)
+  }
+  for (j in 1:q) { a[j] ~ dnorm(0, 1e-4) }
+  for (j in 1:4) { pi[j] ~ dnorm(0, 1) }
+  intercept ~ dnorm(-1.5, 1)
+  own ~ dgamma(3, 0.5)
+  shared ~ dgamma(3, 0.5)
+  sigma <- 1 / sqrt(own)
+  tau <- 1 / sqrt(shared)
+}"""
+JAGS_RUN = """
+people <- read.delim(paste0(prefix, ".pheno.tsv"))
+calls <- read.delim(paste0(prefix, ".vcf"), comment.char = "#", header = FALSE)[, -(1:9)]
+S <- (calls == "0/1") + 2 * (calls == "1/1")
+genes <- read.delim(paste0(prefix, ".genes.tsv"))$gene
+gene <- match(genes, unique(genes))
+pairs <- read.delim(paste0(prefix, ".pathways.tsv"))
+sets <- factor(pairs$pathway, unique(pairs$pathway))
+member <- unclass(table(factor(pairs$gene, unique(genes)), sets))
+A <- eigen(cor(t(member)))
+size <- tabulate(gene)
+phi <- pmin(0.05 * (mean(size) + min(size)) / (size + min(size)), 0.45)
+carried <- which(S > 0 | (row(S) == 1 & colSums(S)[col(S)] == 0), arr.ind = TRUE)
+to <- cumsum(tabulate(carried[, 2]))
+X <- as.matrix(people[, grep("covar", names(people))])
+data <- list(
+  n = nrow(X), q = ncol(X), p = nrow(S), sets = nrow(X) / 3, genes = length(size), X = X,
+  offset = people$offset, case = (which(people$status == 1) - 1) %% 3 + 1, gene = gene,
+  snp = carried[, 1], copies = S[carried], from = c(1, head(to, -1) + 1), to = to,
+  chance = cbind(phi, 1 - 2 * phi, phi), Z = member[, 1:4],
+  root = A$vectors %*% diag(sqrt(pmax(A$values, 0)))
+)
+chain <- jags.model(textConnection(model), data, n.adapt = sweeps / 5, quiet = TRUE)
+watched <- c("intercept", "pi", "sigma", "tau", "a")
+time <- system.time(draws <- coda.samples(chain, watched, sweeps, progress.bar = "none"))
+cat(min(effectiveSize(draws)) / time[["user.self"]], 1000 * time[["user.self"]] / sweeps)
+"""
+
+
+def _simulate(work, name, *options):
+    bhgen("simulate", "genepath", "--out", work / name, "--seed", fresh_seed(), *options)
+    return work / name
+
+
+def _analyse(prefix, *options):
+    return bhgen("genepath", "--config", f"{prefix}.toml", "--out", f"{prefix}.fit", *options)
+
+
+def _record(prefix):
+    return json.loads(prefix.with_name(f"{prefix.name}.fit.run.json").read_text())
+
+
+def _against_jags(work, sweeps):
+    """All SNPs are rare, which is JAGS's best case. Only its sampling is timed, but all of ours."""
+    sizes = ["--preset", "paper", "--max-maf", 0.01, "--pathways", 12, "--format", "vcf"]
+    prefix = _simulate(work, "rare", *sizes)
+    ours = _analyse(prefix, "--prune-r2", 1)
+    speed = table(f"{prefix}.fit.parameters.tsv").ess.min() / ours.cpu
+    settings = f"prefix <- '{prefix}'; sweeps <- {sweeps}; model <- '{JAGS_MODEL}'"
+    label = "genepath: the thesis's sizes with every SNP rare, by least effective samples a second"
+    if (jags := rscript(settings + JAGS_RUN, ["rjags"])) is None:
+        return Row(label, ours)
+    peer_speed, milliseconds = map(float, jags.stdout.split()[-2:])
+    ratio = speed / peer_speed
+    return Row(
+        label, ours, f"JAGS, sparse ({milliseconds:.0f} ms a sweep)", ratio, "20×", ratio >= 20
+    )
+
+
+def rows(work, quick):
+    yield Row("genepath: 200 sets, 16 SNPs, 5 genes", _analyse(_simulate(work, "small")))
+    yield _against_jags(work, 300 if quick else 1500)
+    for pathways in (4,) if quick else (4, 860):
+        ours = _analyse(_simulate(work, "thesis", "--preset", "paper", "--pathways", pathways))
+        label = f"genepath: 708 sets of 3, 12 covariates, 384 SNPs, 38 genes, {pathways} pathways"
+        yield Row(label, ours, target="converged in 60 s", met=ours.cpu < 60)
+
+
+def _large(work, people, variants):
+    sizes = ["--sets", people // 2, "--controls", 1, "--variants", variants]
+    return _simulate(work, f"large{people}", *sizes, "--genes", variants // 10, "--format", "bed")
+
+
+def large_rows(work):
+    costs = []
+    for people, variants in ((2_500, 1_250), (10_000, 5_000)):
+        prefix = _large(work, people, variants)
+        ours = _analyse(prefix)
+        sweeps = _record(prefix)["diagnostics"]["iterations"]
+        costs.append(ours.stages["sample"] / sweeps / (people * variants))
+        label = f"genepath: {people:,} people, {variants:,} SNPs, {variants // 10} genes"
+        linear = costs[-1] < 2 * costs[0]
+        target = f"converged, 2 GB, linear (a sweep costs {costs[-1] / costs[0]:.1f}× a genotype)"
+        yield Row(label, ours, target=target * (len(costs) > 1), met=linear and ours.peak_mb < 2000)

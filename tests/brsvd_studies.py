@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from bhgen_cli.arrays import Floats
 from bhgen_cli.genotypes import GenotypeBlock, made_up_variants
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.brsvd.analysis import Analysis, VariantResults
@@ -58,7 +59,7 @@ def analyse(study, sampling=None, block=None, threads=1, **settings):
     if sampling:
         analysis.sample(sampling)
     parts = list(analysis.variants())
-    names = [field.name for field in fields(VariantResults) if field.name != "variants"]
+    names = [field.name for field in fields(VariantResults) if field.type == Floats]
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     return SimpleNamespace(
         **columns,

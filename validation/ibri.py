@@ -118,10 +118,19 @@ def real_genomes(work):
             rank(analyse(trait, *more), "gene", "PDYN"),
             high=1,
         )
-    nulls = [1 * (rng.random(n) < 0.5), 1 * (rng.random(n) < 0.15), *rng.standard_normal((2, n))]
-    log10_bf = np.concatenate([analyse(null, "--scan").log10_bf for null in nulls])
-    name = f"Chromosome 20, null traits: share of {len(log10_bf)} genes with BF > 10"
-    yield Check(name, np.mean(log10_bf > 1), high=0.01)
+    nulls = {
+        "binary 1:1": 1 * (rng.random((9, n)) < 0.5),
+        "binary 1:6": 1 * (rng.random((9, n)) < 0.15),
+        "normal": rng.standard_normal((9, n)),
+        "log-normal": rng.lognormal(size=(9, n)),
+    }
+    found = {
+        kind: np.concatenate([analyse(trait, "--scan").log10_bf for trait in traits])
+        for kind, traits in nulls.items()
+    }
+    for kind, log10_bf in (found | {"all four": np.concatenate(list(found.values()))}).items():
+        name = f"Real genomes, null traits, {kind}: share of {len(log10_bf):,} genes with BF > 10"
+        yield Check(name, np.mean(log10_bf > 1), high=0.01 if kind == "all four" else 0.1)
 
 
 def checks(work):

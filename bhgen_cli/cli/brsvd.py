@@ -1,6 +1,6 @@
 """`bhgen brsvd`: all variants in one regression."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -69,8 +69,7 @@ def command(
         with run.stage("sample"):
             run.record_chains(analysis.sample(run.sampling(chains)).samples)
     with run.stage("variants"):
-        parts = _watching_skew(run, analysis.variants(), trait)
-        leading = _write_variants(run, parts, genome.shape.n_variants)
+        leading = _write_variants(run, analysis.variants(), genome.shape.n_variants)
     _conclude(run, analysis, leading)
 
 
@@ -80,21 +79,6 @@ def _check_size(study: Study, genotypes: GenotypeOptions, options: BrsvdOptions)
     n_variants = study.genotypes.size_hint
     if n_variants and not (chosen or genotypes.min_maf or genotypes.max_maf < 0.5):
         choose_method(Shape(len(study.ids), n_variants, genotypes.dosage), options)
-
-
-def _watching_skew(
-    run: Run, parts: Iterable[VariantResults], trait: Trait
-) -> Iterator[VariantResults]:
-    kurtosis = np.mean(trait.residuals**4) / np.mean(trait.residuals**2) ** 2 - 3
-    for results in parts:
-        copies = 2 * results.n_called * np.minimum(results.frequency, 1 - results.frequency)
-        # A statistic's excess kurtosis is about the trait's over the number of carriers.
-        if not trait.binary and kurtosis > max(1, 0.1 * copies.min()):
-            run.warn(
-                "The trait has a long tail, so p_value and log10_bf overstate the evidence for "
-                "rare variants. p_perm allows for it; or transform the trait to normal ranks."
-            )
-        yield results
 
 
 def _columns(results: VariantResults) -> dict[str, Any]:
@@ -108,6 +92,7 @@ def _columns(results: VariantResults) -> dict[str, Any]:
         "post_mean": results.post_mean,
         "post_sd": results.post_sd,
         "log10_bf": results.log10_bf,
+        **({} if results.n_cases is None else {"n_cases": results.n_cases}),
     }
 
 
@@ -129,7 +114,7 @@ def _write_variants(run: Run, parts: Iterable[VariantResults], total: int) -> di
             without_sd += int(np.isnan(results.post_sd).sum())
             advance(len(results.z))
     neg_log10_p = np.concatenate(significance)
-    run.diagnostics["inflation"] = inflation(neg_log10_p)
+    run.diagnostics["genomic_inflation"] = inflation(neg_log10_p)
     if squared_error:
         error = run.diagnostics["z_relative_error"] = (squared_error / total) ** 0.5
         run.info(f"The iterative solver leaves a relative error of about {error:.1%} in each z.")
@@ -166,5 +151,4 @@ def _conclude(run: Run, analysis: Analysis, leading: dict[str, Any]) -> None:
             f"The REML estimate of h2, {heritability.estimate:.3f}, is at one side of its "
             "posterior, so post_mean and post_sd use the posterior mean."
         )
-    order = np.argsort(np.asarray(leading["p_value"]), kind="stable")[:_TOP_ROWS]
-    run.conclude(summary, {name: take(values, order) for name, values in leading.items()})
+    run.conclude(summary, leading, by=-np.asarray(leading["p_value"]))

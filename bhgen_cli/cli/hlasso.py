@@ -17,7 +17,6 @@ from bhgen_cli.models.evidence import LOG10_POSITIVE, BayesFactors, Parameter
 from bhgen_cli.models.hlasso.fit import Fit, Settings, fit, memory_needed
 from bhgen_cli.options import option
 from bhgen_cli.resources import available_memory, require_memory
-from bhgen_cli.text import take
 from bhgen_cli.variants import Variants
 
 
@@ -43,7 +42,7 @@ def command(
 ) -> None:
     """Fits all variants in one model, and learns from annotations how hard to shrink each.
 
-    Example: bhgen hlasso --vcf sim.vcf.gz --pheno sim.pheno.tsv --annot sim.annot.tsv --out fit
+    Example: bhgen simulate hlasso --out sim && bhgen hlasso --config sim.toml
     """
     sampled = engine.engine == "mcmc"
     with run.stage("read"):
@@ -145,14 +144,11 @@ def _conclude(run: Run, variants: Variants, result: Fit, annotations: list[Param
     clear = [f"{a.name} ({a.mean:+.3g})" for a in annotations if a.lower * a.upper > 0]
     if annotations:
         summary += f" Annotations whose 95% interval excludes 0: {', '.join(clear) or 'none'}."
-    top = np.argsort(-effects.log10_bf, kind="stable")[:10]
-    run.conclude(
-        summary,
-        {
-            "variant_id": take(variants.id, top),
-            "post_mean": effects.mean[top],
-            "post_sd": effects.sd[top],
-            "log10_bf": effects.log10_bf[top],
-            "map_beta": result.mode.effects[top],
-        },
-    )
+    shown = {
+        "variant_id": variants.id,
+        "post_mean": effects.mean,
+        "post_sd": effects.sd,
+        "log10_bf": effects.log10_bf,
+        "map_beta": result.mode.effects,
+    }
+    run.conclude(summary, shown, by=effects.log10_bf)

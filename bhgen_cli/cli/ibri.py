@@ -21,12 +21,13 @@ from bhgen_cli.io.pathways import PathwayOptions
 from bhgen_cli.io.study import Study, load_study
 from bhgen_cli.io.traits import TraitOptions
 from bhgen_cli.mcmc.chains import ChainOptions
-from bhgen_cli.models.evidence import LOG10_POSITIVE, BayesFactors, Level, Parameter
+from bhgen_cli.models.evidence import FDR_LEVEL, LOG10_POSITIVE, BayesFactors, Level, Parameter
 from bhgen_cli.models.ibri.joint import fit_jointly
 from bhgen_cli.models.ibri.learn import learn
 from bhgen_cli.models.ibri.prior import IbriOptions
 from bhgen_cli.models.ibri.scan import Scan, scan_genes
 from bhgen_cli.models.ibri.trait import Trait
+from bhgen_cli.models.regression import fit_null, has_long_tails, with_normal_residuals
 from bhgen_cli.models.sets import GeneResults, SetEvidence
 from bhgen_cli.models.special import neg_log10_p_from_z
 from bhgen_cli.options import option
@@ -34,12 +35,13 @@ from bhgen_cli.resources import require_memory
 from bhgen_cli.text import counted, take
 
 MOST_JOINT_ROWS = 50_000
+# An excess kurtosis that even a strong gene seldom gives a trait with normal errors.
+_LONG_TAILS = 2
 _ENOUGH_FOR_INFLATION = 200
 _INFLATION_ADVICE = (
     "Unless much of that is real signal, relatives or ancestry also inflate the Bayes factors: "
     "remove relatives, and give principal components with --covar."
 )
-_FDR = 0.05
 _SET_LEVELS: tuple[Level, ...] = ("global", "pathway", "annotation")
 _SHOWN = (
     "gene",
@@ -85,6 +87,8 @@ def command(
         raise UsageError("--pathways groups genes. Give the genes with --genes.")
     with run.stage("read"):
         study = load_study(genotypes, traits, run, shard=sharding.part)
+    if not study.binary and options.long_tails == "normalise":
+        study = _without_long_tails(run, study)
     sources = Sources(genotypes, genes, pathways, annotations)
     analysis = _Analysis(run, study, sources, options, chains, sharding)
     if sharding.part:
@@ -93,6 +97,18 @@ def command(
         analysis.scan_all()
     else:
         analysis.fit_jointly()
+
+
+def _without_long_tails(run: Run, study: Study) -> Study:
+    """Otherwise every gene in which an outlier has a private variant would look associated."""
+    null = fit_null(study.design.matrix, study.trait, binary=False)
+    if not has_long_tails(null.residuals, _LONG_TAILS):
+        return study
+    run.warn(
+        f"{study.trait_name} has outliers or a long tail, so its residuals are replaced by normal "
+        "scores of the same spread. --long-tails keep analyses it as it is."
+    )
+    return replace(study, trait=with_normal_residuals(null))
 
 
 @dataclass
@@ -243,9 +259,9 @@ def _set_bayes_factors(parts: Columns, labels: list[list[str]]) -> list[BayesFac
 
 
 def _conclude(run: Run, genes: Columns) -> None:
-    log10_bf, found = genes["log10_bf"], int(np.sum(genes["fdr"] <= _FDR))
+    log10_bf, found = genes["log10_bf"], int(np.sum(genes["fdr"] <= FDR_LEVEL))
     tested = counted(len(log10_bf), "gene")
-    summary = f"Associated at a false discovery rate of 5%: {found:,} of {tested}."
+    summary = f"Associated at a false discovery rate of {FDR_LEVEL:.0%}: {found:,} of {tested}."
     if len(log10_bf):
         best = np.argmax(log10_bf)
         name, strength = genes["gene"][best], log10_bf[best]

@@ -24,7 +24,7 @@ from bhgen_cli.io.mixprior.estimates import EstimateOptions
 from bhgen_cli.io.mixprior.scan import ScanSource, open_scan
 from bhgen_cli.io.traits import TraitOptions
 from bhgen_cli.mcmc.chains import EngineOptions
-from bhgen_cli.models.evidence import BayesFactors, Parameter, posterior_fdr
+from bhgen_cli.models.evidence import FDR_LEVEL, BayesFactors, Parameter, posterior_fdr
 from bhgen_cli.models.mixprior.components import NAMED_COMPONENTS, Components
 from bhgen_cli.models.mixprior.posterior import MixtureSampler
 from bhgen_cli.models.mixprior.scan import Scan
@@ -42,7 +42,6 @@ from bhgen_cli.text import counted
 from bhgen_cli.variants import Variants
 
 _PRIOR_EVIDENCE = "prior_neg_log_10_p_value"
-_REPORTED_FDR = 0.05
 
 
 @dataclass(frozen=True)
@@ -284,8 +283,8 @@ def _conclude(run: Run, rows: Columns, single: bool) -> None:
     )
     summary, odds = f"Fitted {counted(len(rows['beta']), 'variant')}.", rows["log10_bf"]
     if not single:
-        found = np.count_nonzero(rows["fdr"] <= _REPORTED_FDR)
-        summary += f" Associated at a false discovery rate of {_REPORTED_FDR}: {found:,}."
+        found = np.count_nonzero(rows["fdr"] <= FDR_LEVEL)
+        summary += f" Associated at a false discovery rate of {FDR_LEVEL:.0%}: {found:,}."
         odds = LN10 * odds - logit(rows["prior_null"])
     shown = (
         "variant_id",

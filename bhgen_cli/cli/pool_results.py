@@ -9,7 +9,13 @@ import numpy as np
 from bhgen_cli.arrays import Columns, Floats
 from bhgen_cli.cli.run import Run
 from bhgen_cli.io.genes import GeneMap
-from bhgen_cli.models.evidence import BayesFactors, Parameter, benjamini_hochberg, inflation
+from bhgen_cli.models.evidence import (
+    FDR_LEVEL,
+    BayesFactors,
+    Parameter,
+    benjamini_hochberg,
+    inflation,
+)
 from bhgen_cli.models.pool.burden import gene_burdens
 from bhgen_cli.models.pool.learning import Hyper
 from bhgen_cli.models.pool.study import Pools
@@ -17,7 +23,6 @@ from bhgen_cli.models.special import Z_95, expit, normal_quantile
 from bhgen_cli.text import take, text, to_numpy
 from bhgen_cli.variants import Variants
 
-_FDR = 0.05
 # With fewer people's worth of an allele, a p-value cannot be uniform and hides any inflation.
 _INFORMATIVE_PEOPLE = 5
 _TOP_COLUMNS = ("case_frequency", "control_frequency", "beta", "p_value", "log10_bf", "fdr")
@@ -54,28 +59,27 @@ def finish(run: Run, tables: Mapping[str, Columns], context: Mapping[str, Any]) 
     variants["fdr"] = benjamini_hochberg(variants["p_value"])
     run.write_table("variants", variants)
     factors = [BayesFactors("variant", variants["variant_id"], variants["log10_bf"])]
-    n_found = int((variants["fdr"] <= _FDR).sum())
+    n_found = int((variants["fdr"] <= FDR_LEVEL).sum())
     summary = f"{n_found:,} of {len(variants['fdr']):,} sites differ between case and control pools"
     if "burden" in tables:
         genes = _gene_table(run, tables["burden"], context, hyper)
         run.write_table("genes", genes)
         factors.insert(0, BayesFactors("gene", genes["gene"], genes["log10_bf"]))
         summary += (
-            f", and {(genes['fdr'] <= _FDR).sum():,} of {len(genes['fdr']):,} genes in burden"
+            f", and {(genes['fdr'] <= FDR_LEVEL).sum():,} of {len(genes['fdr']):,} genes in burden"
         )
-    summary += f", at a false discovery rate of {_FDR:.0%}."
+    summary += f", at a false discovery rate of {FDR_LEVEL:.0%}."
     run.write_bayes_factors(factors)
     run.write_parameters(_parameters(hyper))
 
     frequency = variants["effect_allele_frequency"]
     informative = np.minimum(frequency, 1 - frequency) * variants["n"] >= _INFORMATIVE_PEOPLE
     factor = inflation(variants["neg_log_10_p_value"][informative])
-    run.diagnostics |= {"inflation": factor, "dispersion": hyper.dispersion.value}
+    run.diagnostics |= {"genomic_inflation": factor, "dispersion": hyper.dispersion.value}
     if informative.sum() >= 100:
         summary += f" The inflation factor is {factor:.2f}."
-    top = np.argsort(-variants["neg_log_10_p_value"], kind="stable")[:10]
-    shown = {name: variants[name][top] for name in _TOP_COLUMNS}
-    run.conclude(summary, {"variant_id": take(variants["variant_id"], top), **shown})
+    shown = {name: variants[name] for name in ("variant_id", *_TOP_COLUMNS)}
+    run.conclude(summary, shown, by=variants["neg_log_10_p_value"])
 
 
 def _gene_table(run: Run, rows: Columns, context: Mapping[str, Any], hyper: Hyper) -> Columns:

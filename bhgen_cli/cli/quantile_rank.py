@@ -15,7 +15,7 @@ from bhgen_cli.io.sumstats import SumStats, read_sumstats
 from bhgen_cli.io.vcf_sites import OWN_VCF, is_vcf
 from bhgen_cli.mcmc.chains import EngineOptions
 from bhgen_cli.models.annotations import Annotations
-from bhgen_cli.models.evidence import BayesFactors, inflation, posterior_fdr
+from bhgen_cli.models.evidence import FDR_LEVEL, BayesFactors, inflation, posterior_fdr
 from bhgen_cli.models.quantile_rank import analysis
 from bhgen_cli.models.quantile_rank.analysis import ModelOptions
 from bhgen_cli.models.quantile_rank.cutoff import cutoff_p
@@ -23,10 +23,9 @@ from bhgen_cli.models.quantile_rank.regions import LinkedIf, Regions, by_blocks,
 from bhgen_cli.models.quantile_rank.rows import Ranking
 from bhgen_cli.models.special import expit
 from bhgen_cli.options import option
-from bhgen_cli.text import take
+from bhgen_cli.text import counted, take
 
 _FOLLOWED_UP = 50
-_FDR = 0.05
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def command(
     Learns how far each annotation shifts the upper quantiles of |z|, and ranks variants or regions
     by their posterior. Genotypes serve only as the LD panel of --clump-r2.
 
-    Example: bhgen quantile-rank --sumstats sim.sumstats.tsv --annot sim.annot.tsv --out ranked
+    Example: bhgen simulate quantile-rank --out sim && bhgen quantile-rank --config sim.toml
     """
     if inputs.sumstats is None:
         raise UsageError("Give the association results with --sumstats.")
@@ -79,7 +78,7 @@ def command(
         annotations = read_annotations(annotating, stats.variants, run, vcf_paths)
         annotations = _usable(run, annotations, annotating)
     run.count("variants", len(stats))
-    run.diagnostics["inflation"] = inflation(stats.neg_log10_p)
+    run.diagnostics["genomic_inflation"] = inflation(stats.neg_log10_p)
     with run.stage("regions"):
         regions = _regions(run, stats, grouping, genotypes)
     members = stats
@@ -188,7 +187,7 @@ def _note_alone(run: Run, number: int, why: str) -> None:
 
 def _describe(stats: SumStats, regions: Regions | None, annotations: Annotations) -> str:
     unit = "regions" if regions else "variants"
-    return f"{len(stats):,} {unit} with {len(annotations.names)} annotation(s)"
+    return f"{len(stats):,} {unit} with {counted(len(annotations.names), 'annotation')}"
 
 
 def _write_clumps(run: Run, members: SumStats, regions: Regions) -> None:
@@ -217,7 +216,7 @@ def _write(run: Run, stats: SumStats, regions: Regions | None, ranking: Ranking,
     if ranking.prior_prob is not None:
         columns["prior_prob"], columns["post_prob"] = ranking.prior_prob, expit(ranking.score)
         columns["fdr"] = posterior_fdr(expit(-ranking.score))
-        summary += f" {np.count_nonzero(columns['fdr'] <= _FDR):,} pass an FDR of {_FDR}."
+        summary += f" {np.count_nonzero(columns['fdr'] <= FDR_LEVEL):,} pass an FDR of {FDR_LEVEL}."
     if regions:
         columns["n_variants"] = regions.sizes
     run.write_table("variants", columns)

@@ -15,6 +15,8 @@ from bhgen_cli.models.special import LN10, Z_95, expit, logit, z_from_neg_log10_
 Level = Literal["global", "pathway", "annotation", "gene", "variant"]
 EVIDENCE = ("none", "weak", "positive", "strong", "very strong")
 LOG10_POSITIVE = math.log10(3)
+# The level at which a run's summary counts its discoveries.
+FDR_LEVEL = 0.05
 _EVIDENCE_STARTS = np.log10([1, 3, 20, 150])
 _MEDIAN_CHI_SQUARED = 0.4549364231195724
 

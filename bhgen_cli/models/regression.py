@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bhgen_cli.arrays import Bools, Floats
-from bhgen_cli.models.special import expit
+from bhgen_cli.models.special import expit, half_ranks, normal_scores_by_half_rank
 
 # A column is collinear when the earlier ones leave less than this share of its variance.
 _COLLINEAR = 1e-8
@@ -81,6 +81,19 @@ class NullFit:
     covariance: Floats
     residual_variance: float
     log_likelihood: float
+
+
+def has_long_tails(residuals: Floats, least: float = 1.0) -> bool:
+    """Whether their excess kurtosis is above `least`, and above what chance gives normal errors."""
+    kurtosis = np.mean(residuals**4) / np.mean(residuals**2) ** 2 - 3
+    return bool(kurtosis > max(least, 4 * math.sqrt(24 / len(residuals))))
+
+
+def with_normal_residuals(fit: NullFit) -> Floats:
+    """The quantitative trait, with normal scores of the same spread in place of its residuals."""
+    n = len(fit.residuals)
+    scores = normal_scores_by_half_rank(n)[half_ranks(fit.residuals)]
+    return fit.mean + scores * math.sqrt(fit.residuals.var() / scores.var())
 
 
 def logistic_log_likelihood(trait: Floats, predictor: Floats) -> float:

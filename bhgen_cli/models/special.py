@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bhgen_cli.arrays import Floats
+from bhgen_cli.arrays import Floats, Ints
 from bhgen_cli.kernels.normal_functions import log_normal_cdf as log_normal_cdf
 from bhgen_cli.kernels.normal_functions import normal_cdf as normal_cdf
 from bhgen_cli.kernels.normal_functions import normal_quantile as normal_quantile
@@ -29,6 +29,18 @@ def neg_log10_p_from_z(z: ArrayLike) -> Floats:
 def z_from_neg_log10_p(neg_log10_p: ArrayLike) -> Floats:
     """|z| of a two-sided test."""
     return upper_quantile_of_log(-LN10 * _floats(neg_log10_p) - LN2)
+
+
+def half_ranks(values: Floats) -> Ints:
+    """Twice each value's rank from 0, which is whole even where ties take their mean rank."""
+    _, value, counts = np.unique(values, return_inverse=True, return_counts=True)
+    doubled: Ints = 2 * np.cumsum(counts) - counts - 1
+    return doubled[value].reshape(values.shape)
+
+
+def normal_scores_by_half_rank(n: int) -> Floats:
+    """Blom's scores of n values, indexed by `half_ranks`."""
+    return normal_quantile((np.arange(2 * n - 1) / 2 + 0.625) / (n + 0.25))
 
 
 def expit(x: ArrayLike) -> Floats:

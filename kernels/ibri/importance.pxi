@@ -4,8 +4,9 @@ cdef enum:
     ROUND = 64
 
 cdef double LOG_THREE = log(3)
-# Effective draws: 1/√100 is an error of 0.043 in log10, and ½/√2500 of 0.01 in a probability.
-cdef double DRAWS_FOR_BF = 100, DRAWS_FOR_EVIDENCE = 500, DRAWS_FOR_PROBABILITY = 2600
+# Effective draws: 1/√100 is an error of 0.043 in log10, and ½/√10000 of 0.005 in a probability,
+# which leaves room for the noise of recording only some draws.
+cdef double DRAWS_FOR_BF = 100, DRAWS_FOR_EVIDENCE = 500, DRAWS_FOR_PROBABILITY = 10000
 # Below this share of effective draws, the weights may have a tail that has not been seen.
 cdef double LEAST_EFFICIENCY = 0.06
 # Rows that mask or stand in for each other make some models this much rarer among the draws than

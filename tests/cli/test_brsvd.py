@@ -135,9 +135,15 @@ def test_sex_is_a_covariate_when_x_is_in_the_model(bhgen, tmp_path):
     )
 
 
-def test_a_long_tailed_trait_draws_a_warning(bhgen, tmp_path):
-    study = simulate(4, samples=200, variants=100, lowest_frequency=0.005)
-    assert "long tail" in bhgen(*write_study(tmp_path, study.counts, {"y": np.exp(study.y)})).stderr
+@pytest.mark.parametrize("binary", [False, True])
+def test_mixprior_knows_the_kind_of_trait_from_the_table(bhgen, tmp_path, binary):
+    """With a deviation of 2.5, the errors alone would pass for those of log odds ratios."""
+    study = simulate(4, samples=200, variants=100, covariates=0)
+    trait = 1 * (study.y > 0) if binary else 2.5 * study.y / study.y.std()
+    bhgen(*write_study(tmp_path, study.counts, {"y": trait}))
+    log = bhgen("mixprior", "--sumstats", "r.variants.tsv", "--out", "m").stderr
+    assert "does not show" not in log
+    assert ("is quantitative" in log) != binary
 
 
 @pytest.mark.parametrize(

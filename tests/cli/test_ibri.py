@@ -118,6 +118,19 @@ def test_a_lone_singleton(bhgen, tmp_path, mode):
     assert np.isnan(variants.log10_bf_within_gene[0])
 
 
+def test_outliers_in_a_null_trait_make_no_gene_associated(bhgen, tmp_path):
+    rng = np.random.default_rng(1)
+    arguments = write_study(
+        tmp_path, 1 * (rng.random((1000, 500)) < 0.005), rng.lognormal(size=500)
+    )
+    (tmp_path / "genes").write_text("".join(f"v{k} G{k // 10}\n" for k in range(1000)))
+    arguments += ["--scan", "--genes", "genes"]
+    assert "normal scores" in bhgen(*arguments).stderr
+    assert table(tmp_path / "o.genes.tsv").fdr.min() > 0.05
+    bhgen(*arguments, "--long-tails", "keep")
+    assert table(tmp_path / "o.genes.tsv").fdr.min() < 0.05
+
+
 def test_a_joint_fit_is_not_sharded(study, bhgen):
     result = bhgen("ibri", "--config", study / "sim.toml", "--shard", "1/2", "--out", "o", status=2)
     assert "--scan" in result.stderr

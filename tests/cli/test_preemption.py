@@ -34,18 +34,18 @@ def test_a_signal_stops_the_run_and_leaves_earlier_results(config, tmp_path, num
 
 
 def test_a_killed_run_resumes_to_the_same_tables(bhgen, config, tmp_path):
-    with start(config, tmp_path, 4000) as process:
+    with start(config, tmp_path, 20_000) as process:
         # Suspending the run lets its first save fall due, however fast the machine is.
-        while not (tmp_path / "r.checkpoint").exists():
+        process.stderr.readline()
+        while [path.name for path in tmp_path.glob("r.check*")] != ["r.checkpoint"]:
             assert process.poll() is None
-            time.sleep(0.3)
             process.send_signal(signal.SIGSTOP)
-            time.sleep(1.5)
+            time.sleep(0.5)
             process.send_signal(signal.SIGCONT)
-        time.sleep(0.2)
+            time.sleep(0.05)
         process.kill()
     assert not list(tmp_path.glob("r.*.tsv"))
-    arguments = ["genepath", "--config", config, "--iterations", 4000]
+    arguments = ["genepath", "--config", config, "--iterations", 20_000]
     bhgen(*arguments, "--out", "r", "--resume", "--seed", 2, status=1)
     assert "Resuming" in bhgen(*arguments, "--out", "r", "--resume").stderr
     bhgen(*arguments, "--out", "whole")

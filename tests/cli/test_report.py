@@ -8,7 +8,8 @@ def test_report_is_offline_and_escapes_names(bhgen, tmp_path):
     genes = tmp_path / "s.genes.tsv"
     header, *lines = genes.read_text().splitlines()
     genes.write_text("\n".join([header, *(line + ATTACK for line in lines)]))
-    inputs = ["--vcf", "s.vcf.gz", "--pheno", "s.pheno.tsv", "--genes", genes]
+    inputs = ["--vcf", "s.vcf.gz", "--pheno", "s.pheno.tsv", "--pheno-name", "trait"]
+    inputs += ["--genes", genes]
     bhgen("ibri", *inputs, "--scan", "--out", "r", "--compress", "--report")
     page = (tmp_path / "r.report.html").read_text()
     assert "&lt;script&gt;" in page

@@ -80,4 +80,12 @@ def test_closed_form_is_not_anticonservative_for_rare_variants_and_a_skewed_trai
     tail = (real > 0.002) & (real < 0.05)
     assert (closed.p_perm[tail] / real[tail]).min() > 0.6
     assert np.median(closed.p_perm[tail] / real[tail]) < 1.3
-    assert (closed.p_value[tail] / real[tail]).min() < 0.01
+
+
+def test_level_holds_for_rare_variants_and_a_long_tailed_trait():
+    rng = np.random.default_rng(7)
+    study = simulate(7, samples=400, variants=3000, lowest_frequency=0.002, sibship=2, ld=0)
+    results = [analyse(study.with_trait(rng.lognormal(size=400))) for _ in range(8)]
+    p_value = np.concatenate([result.p_value for result in results])
+    assert 0.04 < np.mean(p_value < 0.05) < 0.06
+    assert np.mean(p_value < 0.001) < 0.0015

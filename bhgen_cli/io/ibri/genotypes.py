@@ -59,9 +59,8 @@ def read_genotypes(
         source.ledger.drop("variant", uneven, _UNEVEN)
         parts.append(part)
         size += part.runs.sample.nbytes + 2 * part.runs.value.nbytes
-        if size > 1 << 27:
-            require_memory(2 * size, "Holding more carriers", "Lower --max-maf, or use --region.")
-            size = 0
+        if len(parts) % 16 == 0:
+            require_memory(size, "Holding the carriers", "Lower --max-maf, or use --region.")
     return Genotypes.concat(parts)
 
 

@@ -97,6 +97,8 @@ class Shard:
         places = np.cumsum(_unpack(self.plan["places"]).reshape(3, -1), axis=1).astype(np.int64)
         self.order, self.chromosome, self.position = places
         self.gene_map = sources.gene_map(ledger)
+        if sources.annotations.annot:
+            ledger.count("annotations", len(plan["alpha"]))
 
     def read(self, study: Study, trait: Trait, threads: int) -> tuple[Inputs, Floats, Floats]:
         """The inputs, α, and each gene's probability of being active."""

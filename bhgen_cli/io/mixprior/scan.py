@@ -19,6 +19,7 @@ from bhgen_cli.models.evidence import Parameter
 from bhgen_cli.models.mixprior.curves import Curves
 from bhgen_cli.models.mixprior.likelihood import NullModel, null_model
 from bhgen_cli.models.mixprior.scan import Scan
+from bhgen_cli.models.regression import has_long_tails
 from bhgen_cli.variants import Variants
 
 _SEPARATED = 500
@@ -60,6 +61,12 @@ class _Genotypes:
     def __init__(self, study: Study, ledger: Ledger) -> None:
         self.study, self.ledger = study, ledger
         self.null = null_model(study.design.matrix, study.trait, study.binary)
+        if not study.binary and has_long_tails(self.null.fit.residuals):
+            ledger.warn(
+                f"{study.trait_name} has outliers or a long tail, where least squares overstates "
+                "the evidence for rare variants. Transform it, or run brsvd --loco and give its "
+                "table to --sumstats."
+            )
 
     @cached_property
     def null_on_x(self) -> NullModel:

@@ -176,5 +176,7 @@ def _is_binary(table: Table, columns: dict[str, str]) -> bool | None:
         return False
     if filled(columns.get("n_cases")):
         return True
+    if table.find("p_perm", "pp_null") and not table.find("n_cases"):  # bhgen's own
+        return False
     is_plink_logistic = table.find("Z_STAT") and table.find("OBS_CT")
     return True if is_plink_logistic or table.find("AF_case", "AF_cases") else None

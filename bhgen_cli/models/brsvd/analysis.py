@@ -42,6 +42,7 @@ class VariantResults:
     post_mean: Floats
     post_sd: Floats
     z_error: Floats
+    n_cases: Ints | None
 
 
 class _Scorer:
@@ -139,11 +140,12 @@ class _Rows:
         self._solved = kinship.solve_trait(fit.ridge)[:, None].astype(kinship.dtype)
 
     def __call__(self, panel: Panel, tester: _Scorer | None) -> VariantResults:
+        trait = self._fit.kinship.trait
         scores, forms = self._scorer.scores(panel)
         test_scores, test_forms = tester.scores(panel) if tester else (scores, forms)
         test = (tester or self._scorer).test(panel, test_scores)
         # Only for a quantitative trait is the posterior mean itself linear in y.
-        linear = panel.times(self._solved)[:, 0] if self._fit.kinship.trait.binary else scores.score
+        linear = panel.times(self._solved)[:, 0] if trait.binary else scores.score
         p_perm = self._permutation(panel, np.where(np.isnan(test.z), np.nan, linear), forms)
         if self._sampled:
             effects = self._sampled.effects(panel)
@@ -160,4 +162,5 @@ class _Rows:
             panel.sign * effects.mean,
             effects.sd,
             test_forms.error / 2,
+            panel.minor.tally(trait.values > 0).called if trait.binary else None,
         )

@@ -11,6 +11,8 @@ from bhgen_cli.models.brsvd.fit import Fit
 from bhgen_cli.models.brsvd.panels import Panel, cached_slices
 from bhgen_cli.models.brsvd.probit import Propagation, log_normal_density
 from bhgen_cli.models.brsvd.saddlepoint import log_two_sided_p
+from bhgen_cli.models.brsvd.shuffled_sum import ShuffledSum
+from bhgen_cli.models.regression import has_long_tails
 from bhgen_cli.models.special import LN10, expit, log_normal_cdf, z_from_neg_log10_p
 
 # Of the extra effect for one allele, in standard deviations of the trait or of the liability.
@@ -48,16 +50,28 @@ def _log10_bayes_factor(z: Floats, standard_error: Floats) -> Floats:
 
 
 class LinearTest:
-    """Generalised least squares: the estimate is g′Py / g′Pg, with variance σ² / g′Pg."""
+    """Generalised least squares: the estimate is g′Py / g′Pg, with variance σ² / g′Pg.
+
+    If Py has long tails, a rare variant's score does too. Its error is then widened until the
+    normal tail of z is that of the score with Py shuffled.
+    """
 
     def __init__(self, fit: Fit) -> None:
         trait = fit.kinship.trait
         self.variance = float(fit.scores @ trait.residuals) / trait.degrees_of_freedom
-        self.trait_sd = float(trait.values.std(ddof=1))
+        self.trait_sd, self.adjust = float(trait.values.std(ddof=1)), trait.adjust
+        self.long_tail = ShuffledSum(fit.scores) if has_long_tails(fit.scores) else None
 
     def __call__(self, panel: Panel, scores: Scores) -> Association:
         error = np.sqrt(self.variance / scores.information)
         z = scores.score / scores.information / error
+        if self.long_tail:
+            tails = self.long_tail.heavy_tails(
+                np.abs(z), lambda rows: self.adjust(panel.dense(rows=rows).T).T
+            )
+            for row, log_p in tails:
+                widening = max(abs(z[row]) / max(float(z_from_neg_log10_p(-log_p / LN10)), 0.1), 1)
+                z[row], error[row] = z[row] / widening, error[row] * widening
         return Association(z, error, _log10_bayes_factor(z, error / self.trait_sd))
 
 

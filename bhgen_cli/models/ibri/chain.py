@@ -25,6 +25,8 @@ NOT_HELD = -1
 # A chain gives up after about this many carriers have been visited: some minutes.
 _MOST_WORK = 3e10
 _PATIENCE = 1500
+# Until all chains have done this much, a fraction of a second, they aim at half the usual error.
+_SPARE_WORK = 3e7
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,9 @@ class Ensemble:
             chance = np.full_like(chance, self.target.held_chance)
         errors = [_row_errors(batches.rows, chance[:, :, self.target.problem.gene])]
         errors += [batch_error(chance), batch_error(batches.sets)]
-        if not all(np.all(error < PROBABILITY_ERROR_TARGET) for error in errors):
+        is_cheap = samples.sweeps * len(self.samplers) * self.sweep_cost() < _SPARE_WORK
+        target = PROBABILITY_ERROR_TARGET / (2 if is_cheap and not self.sampling.iterations else 1)
+        if not all(np.all(error < target) for error in errors):
             return False
         if self.target.held != NOT_HELD or samples.sweeps >= _PATIENCE:
             return True

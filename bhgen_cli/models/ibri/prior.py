@@ -40,6 +40,11 @@ class IbriOptions:
         "Integrate each gene's effect over its prior, or maximise it with the AIC's penalty.",
         paper="aic",
     )
+    long_tails: Literal["normalise", "keep"] = option(
+        "normalise",
+        "Whether a quantitative trait with outliers is analysed as normal scores.",
+        paper="keep",
+    )
 
     @property
     def two_level(self) -> bool:

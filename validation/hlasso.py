@@ -124,5 +124,5 @@ def checks(work):
     yield from accuracy()
     yield from prediction(work)
     if SHARED.is_dir():
-        yield from on_real_genotypes("Lactase region", "1kg-eur-lct/LCT", 12)
+        yield from on_real_genotypes("Lactase region", "1kg-eur-lct/LCT", 40)
         yield from on_real_genotypes("Mice", "mouse-hs1940/mouse_chr17-19", 6)

@@ -19,6 +19,8 @@ _SMALLEST = 0.005
 # Weights treat a site as having at least this many copies. Otherwise they would follow the
 # noise of a rare allele's count, and bias c downwards.
 _WEIGHING_COPIES = 8
+# Rarer sites count for less: there, too low an ε would pass error off as copies, and lower c.
+_CLEAR_OF_ERROR = 0.05
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def _match_moments(
     frequency = true_frequency(rate, error)
     scaled = np.maximum(1 - 1 / np.maximum(depth, 1), 0) * (chromosomes - 1)
     importance = weights**2 * scaled / (chromosomes + current) ** 2 * (steady - error)
-    importance *= np.minimum(frequency / np.maximum(error, 1e-9), 1) * (1 - steady)
+    importance *= (1 - steady) * (frequency / (frequency + error + _CLEAR_OF_ERROR)) ** 2
     observed = float((importance * fit.residuals**2).sum())
 
     # An estimated ρ(1 − ρ) falls short of the true one by the estimate's variance.

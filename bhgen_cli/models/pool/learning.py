@@ -18,6 +18,8 @@ _COMMON_RATE = 0.05
 _ROUGH_MARGIN = 0.7
 _SAMPLE_CELLS = 24_000  # sites × pools
 _SAMPLE_SITES = (300, 6000)
+# Matching moments is cheap, so the dispersion can learn from this many times the sites.
+_MORE_FOR_DISPERSION = 8
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,15 @@ class Hyper:
 class Reservoir:
     """The sites whose scrambled positions are least: a sample that no order or blocking alters."""
 
-    def __init__(self, n_pools: int) -> None:
-        self.size = int(np.clip(_SAMPLE_CELLS // n_pools, *_SAMPLE_SITES))
+    def __init__(self, n_pools: int, size: int) -> None:
+        self.size = size
         self.reads = Reads.of(np.empty((0, n_pools)), np.empty((0, n_pools)))
         self.keys = np.empty(0, np.uint64)
 
     def add(self, keys: Array, reads: Reads) -> None:
+        if len(self.keys) == self.size:
+            enters = keys < self.keys[-1]
+            keys, reads = keys[enters], reads.take(enters)
         keys = np.concatenate([self.keys, keys])
         kept = np.argsort(keys, kind="stable")[: self.size]
         self.keys, self.reads = keys[kept], Reads.concat([self.reads, reads]).take(kept)
@@ -81,7 +86,9 @@ class Sample:
     """
 
     def __init__(self, n_pools: int) -> None:
-        self._typical, self._common = Reservoir(n_pools), Reservoir(n_pools)
+        size = int(np.clip(_SAMPLE_CELLS // n_pools, *_SAMPLE_SITES))
+        self.capacity = _MORE_FOR_DISPERSION * size
+        self._typical, self._common = Reservoir(n_pools, size), Reservoir(n_pools, self.capacity)
 
     def add(self, positions: Ints, reads: Reads) -> None:
         keys = (positions.astype(np.uint64) << np.uint64(20)) + reads.depth.sum(axis=1).astype(

@@ -30,7 +30,6 @@ from bhgen_cli.models.special import expit, log_sum_exp, logit, normal_cdf, norm
 _LEAST_ERROR = 1e-9
 _FALSE_DETECTIONS = 0.1  # expected among all pools
 _DETECTION_RATIO = 5.0
-_BACKGROUND_SITES = 2000
 _SIMULATED_CELLS = 200_000  # at once
 
 
@@ -158,7 +157,7 @@ def simulated_power(
     rng: np.random.Generator,
     threads: int = 1,
 ) -> float:
-    """How often pool-test rejects, having learned from sites of all frequencies with no effect."""
+    """How often pool-test rejects, having learned from null sites with a neutral spectrum."""
     pools, frequency = _arms(scenario, n_pools, pool_size)
 
     def draw(frequencies: Floats) -> Reads:
@@ -167,8 +166,9 @@ def simulated_power(
         return draw_reads(rng, depths, shares, scenario.error_rate)
 
     step = max(1, _SIMULATED_CELLS // n_pools)
-    background = np.geomspace(0.005, 0.5, max(100, min(_BACKGROUND_SITES, step // 8)))
+    singleton = min(1 / pools.chromosomes.sum(), 0.005)
     sample = Sample(n_pools)
+    background = np.geomspace(singleton, 0.5, max(100, min(3 * sample.capacity, 3 * step)))
     sample.add(np.arange(len(background)), draw(background[:, None]))
     hyper = learn(sample, pools, ModelOptions(), int(rng.integers(2**32)), threads)
     z = []

@@ -344,7 +344,6 @@ def test_an_odd_genotype_file_is_analysed_or_refused(shared, inline, tmp_path, c
     flag = {".bed": "--bfile", ".pgen": "--pfile"}.get(Path(name).suffix, "--vcf")
     inputs = flag, shared / "cases" / name, "--pheno", "y.tsv", "--out", "r"
     result = inline(*COMMANDS[command], *inputs, status=None)
-    print("STATUS", command, name, result.returncode, result.stderr.splitlines()[-1])
     if result.returncode:
         assert result.returncode == 1
         assert [path.name for path in tmp_path.iterdir()] == ["y.tsv"]

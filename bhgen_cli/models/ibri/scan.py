@@ -6,7 +6,7 @@ shared carriers defeat it, a chain held to the gene gives its variants and a pat
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from bhgen_cli.arrays import Bools, Floats, Ints
 from bhgen_cli.kernels import ibri as kernel
 from bhgen_cli.mcmc.chains import LOG10_BF_ERROR_TARGET, Sampling
 from bhgen_cli.mcmc.checkpoint import Arrays
+from bhgen_cli.models.evidence import LOG10_POSITIVE
 from bhgen_cli.models.ibri.chain import Ensemble, Parameters, Sets, Target
 from bhgen_cli.models.ibri.data import Data, ranges, starts_of
 from bhgen_cli.models.ibri.path import LOOSE, TIGHT, Paths
@@ -33,6 +34,9 @@ from bhgen_cli.models.special import LN10, expit, logit
 from bhgen_cli.parallel import ordered_map, seeded
 
 _GENES_A_BLOCK = 100
+_SHORT_RUN = 1000
+# Below this probability of association, a short run leaves errors under 0.01 in all of a gene's.
+_UNIMPORTANT = 0.05
 
 
 @dataclass(frozen=True)
@@ -194,11 +198,22 @@ class _Block:
         return np.arange(self.problem.start[g], self.problem.start[g + 1])
 
     def _fit_by_chain(self, g: int) -> None:
+        """A gene that looks null gets a short run first, which is kept if it clearly is."""
+        if self.log_bf[g] < 0 and not self.sampling.iterations:
+            self._run_chains(g, replace(self.sampling, iterations=_SHORT_RUN))
+            highest = self.log_bf[g] + 4 * self.error[g]
+            chance = expit(logit(self.prior[g]) + highest)
+            if highest < LOG10_POSITIVE * LN10 and chance < _UNIMPORTANT:
+                self.converged[g] = True
+                return
+        self._run_chains(g, self.sampling)
+
+    def _run_chains(self, g: int, sampling: Sampling) -> None:
         rows = self._rows(g)
         alone = self.problem.only(rows, self.problem.prior.level_weight[g])
         # Importance sampling that fails tends to fall short, so allow for more.
         chance = float(expit(logit(self.prior[g]) + self.log_bf[g] + 1.5))
-        ensemble = _one_gene(alone, self.names[g], self.sampling, chance)
+        ensemble = _one_gene(alone, self.names[g], sampling, chance)
         samples = ensemble.run(*Parameters.of(alone, [], np.ones(0)))
         sums = ensemble.target.split(samples.means)
         self.sums["rows"][:, rows], self.sums["genes"][:, g] = sums.rows, sums.genes[:, 0]

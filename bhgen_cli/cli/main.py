@@ -5,7 +5,6 @@ A command's module is imported only when it runs, so that `bhgen --help` answers
 
 import errno
 import os
-import sys
 from typing import Annotated, Any, ClassVar
 
 import typer
@@ -107,6 +106,9 @@ def run_program(arguments: list[str]) -> int:
     except Exception as error:
         if os.environ.get("BHGEN_TRACEBACK"):
             raise
+        from bhgen_cli.cli.terminal import log
+
         message, status = _explain(error)
-        print(message if message.startswith("Usage") else f"Error: {message}", file=sys.stderr)
+        for line in (message if message.startswith("Usage") else f"Error: {message}").split("\n"):
+            log(line)
     return int(status or 0)

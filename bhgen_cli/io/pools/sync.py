@@ -57,6 +57,7 @@ def _base_counts(table: Table, name: str) -> Array:
 
 def _sites(table: Table, pools: Ints) -> SiteBlock:
     """REF and ALT are the two bases with most reads; the reference base is REF if it is one."""
+    table.refuse(table.missing("1"), "1", "is missing. Fill it in, or remove the row.")
     counts = np.stack([_base_counts(table, str(4 + pool)) for pool in pools], axis=1)
     totals = counts.sum(axis=1)
     reference = index_in(pc.ascii_upper(table.text("3")), text(SYNC_BASES))

@@ -50,7 +50,7 @@ def categories(labels: Text) -> tuple[list[str], Ints]:
 
 
 def _level_key(spelling: str) -> str:
-    plain = unicodedata.normalize("NFKC", spelling)
+    plain = unicodedata.normalize("NFKC", spelling).rstrip(".")
     is_genotype = len(plain) == 2 and plain[0].lower() == plain[1].lower()  # Aa is not AA
     return plain if is_genotype else plain.casefold()
 

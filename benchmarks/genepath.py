@@ -38,7 +38,10 @@ gene <- match(genes, unique(genes))
 pairs <- read.delim(paste0(prefix, ".pathways.tsv"))
 sets <- factor(pairs$pathway, unique(pairs$pathway))
 member <- unclass(table(factor(pairs$gene, unique(genes)), sets))
-A <- eigen(cor(t(member)))
+A <- suppressWarnings(cor(t(member)))
+A[is.na(A)] <- 0
+diag(A) <- 1
+A <- eigen(A)
 size <- tabulate(gene)
 phi <- pmin(0.05 * (mean(size) + min(size)) / (size + min(size)), 0.45)
 carried <- which(S > 0 | (row(S) == 1 & colSums(S)[col(S)] == 0), arr.ind = TRUE)

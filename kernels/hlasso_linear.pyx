@@ -3,47 +3,83 @@
 import numpy as np
 
 from libc.math cimport fabs, sqrt
+from libc.string cimport memset
 from vector cimport hot
 
 
+cdef extern from * nogil:
+    """
+    typedef double bhgen_four __attribute__((vector_size(32), aligned(8), may_alias));
+    #define BHGEN_ZERO ((bhgen_four){0})
+    """
+    ctypedef double lanes "bhgen_four"
+    const lanes ZERO "BHGEN_ZERO"
+
+
+cdef inline double total(const lanes* values) noexcept nogil:
+    cdef const double* each = <const double*>values
+    return (each[0] + each[1]) + (each[2] + each[3])
+
+
 cdef hot invert_factor(
-    const double* matrix, const double* ridge, Py_ssize_t size, double* inverse, double* column
+    const double* matrix, const double* ridge, Py_ssize_t size, double* inverse, double* row,
+    double* weights,
 ) noexcept nogil:
-    """Row i of the inverse factor is what is left of variable i after those before it."""
-    cdef Py_ssize_t i, j, k
-    cdef double total, pivot
-    cdef double* row
-    cdef const double* earlier
+    """Row i of the inverse factor is what is left of variable i after those before it.
+
+    Earlier rows are taken four at a time. `size` is a multiple of four, and all that is past a
+    diagonal or not yet found is zero.
+    """
+    cdef Py_ssize_t i, j, k, four
+    cdef double pivot, w, x, y, z
+    cdef lanes a, b, c, d, value
+    cdef Py_ssize_t width = size // 4
+    cdef const lanes* given
+    cdef const lanes* earlier
     for i in range(size):
-        row = inverse + i * size
-        pivot = matrix[i * size + i]
+        given, pivot = <const lanes*>(matrix + i * size), matrix[i * size + i]
+        memset(row, 0, size * sizeof(double))
+        for four in range((i + 3) // 4):
+            earlier = <const lanes*>(inverse + 4 * four * size)
+            a = b = c = d = ZERO
+            for k in range(four + 1):
+                value = given[k]
+                a, b = a + earlier[k] * value, b + earlier[width + k] * value
+                c, d = c + earlier[2 * width + k] * value, d + earlier[3 * width + k] * value
+            weights[4 * four], weights[4 * four + 1] = total(&a), total(&b)
+            weights[4 * four + 2], weights[4 * four + 3] = total(&c), total(&d)
         for j in range(i):
-            earlier = inverse + j * size
-            total = 0
-            # Rows are zero past the diagonal, so a length that suits the vector unit is safe.
-            for k in range(min((j | 3) + 1, size)):
-                total += earlier[k] * matrix[i * size + k]
-            column[j] = total
-            pivot -= total * total
-        for j in range(i):
-            earlier = inverse + j * size
-            for k in range(min((j | 3) + 1, size)):
-                row[k] -= column[j] * earlier[k]
+            pivot -= weights[j] * weights[j]
+        for four in range((i + 3) // 4):
+            earlier = <const lanes*>(inverse + 4 * four * size)
+            w, x = weights[4 * four], weights[4 * four + 1]
+            y, z = weights[4 * four + 2], weights[4 * four + 3]
+            for k in range(four + 1):
+                (<lanes*>row)[k] -= (w * earlier[k] + x * earlier[width + k]) + (
+                    y * earlier[2 * width + k] + z * earlier[3 * width + k]
+                )
         row[i] = 1
         # Rounding may push the pivot of a duplicate variant below its true floor.
         pivot = 1.0 / sqrt(max(pivot, 0) + ridge[i])
         for k in range(i + 1):
-            row[k] *= pivot
+            inverse[i * size + k] = row[k] * pivot
 
 
 def inverse_factors(const double[:, :, ::1] matrices, const double[:, ::1] ridges):
     """For each semi-definite A, the lower triangle M with MᵀM = (A + diag(ridge))⁻¹."""
     cdef Py_ssize_t size = matrices.shape[1], b
+    spare = 3 - (size + 3) % 4
+    if spare:
+        padded = np.pad(matrices, [(0, 0), (0, spare), (0, spare)])
+        ridges = np.pad(ridges, [(0, 0), (0, spare)], constant_values=1)
+        return inverse_factors(padded, ridges)[:, :size, :size]
     cdef double[:, :, ::1] inverses = np.zeros((matrices.shape[0], size, size))
-    cdef double[::1] column = np.empty(size)
+    cdef double[::1] row = np.empty(size), weights = np.empty(size)
     with nogil:
         for b in range(matrices.shape[0]):
-            invert_factor(&matrices[b, 0, 0], &ridges[b, 0], size, &inverses[b, 0, 0], &column[0])
+            invert_factor(
+                &matrices[b, 0, 0], &ridges[b, 0], size, &inverses[b, 0, 0], &row[0], &weights[0]
+            )
     return np.asarray(inverses)
 
 

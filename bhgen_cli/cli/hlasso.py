@@ -15,6 +15,7 @@ from bhgen_cli.io.traits import TraitOptions
 from bhgen_cli.mcmc.chains import EngineOptions
 from bhgen_cli.models.evidence import LOG10_POSITIVE, BayesFactors, Parameter
 from bhgen_cli.models.hlasso.fit import Fit, Settings, fit, memory_needed
+from bhgen_cli.models.panels import panels_of
 from bhgen_cli.options import option
 from bhgen_cli.resources import available_memory, require_memory
 from bhgen_cli.variants import Variants
@@ -58,13 +59,14 @@ def command(
             np.concatenate([block.frequency for block in blocks]),
             np.concatenate([block.n_called for block in blocks]),
         )
+        panels = [] if genotypes.dosage else list(panels_of(blocks))
         counts = _unpack(blocks, p, n)
     with run.stage("fit"):
         settings = Settings(
             options.ebic_gamma, options.large_effects, sampled, run.sampling(engine)
         )
         design = study.design_for(variants)
-        result = fit(counts, design, study.trait, study.binary, annotations, settings)
+        result = fit(counts, design, study.trait, study.binary, annotations, settings, panels)
     _write(run, variants, leading, result)
     _conclude(run, variants, result, result.parameters[1 : 1 + k])
 

@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.mcmc.chains import Sampling
 from bhgen_cli.models.hlasso import problem as problems
 from bhgen_cli.models.hlasso.effects import Mixture
+from bhgen_cli.models.hlasso.exact import exact_cavities
 from bhgen_cli.models.hlasso.learning import learn
 from bhgen_cli.models.hlasso.mode import select_mode
 from bhgen_cli.models.hlasso.prior import Prior
 from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, Problem
 from bhgen_cli.models.hlasso.propagation import Propagation
 from bhgen_cli.models.hlasso.sampler import sample
-from bhgen_cli.models.hlasso.variances import exact_cavities
+from bhgen_cli.models.panels import panels_of
 from bhgen_cli.models.regression import Design
 from bhgen_cli.simulate.genotypes import draw_genotypes
 from tests.hlasso_studies import Study, gaps, simulated, two_variants, with_trait
@@ -33,16 +35,33 @@ def with_covariate(study):
 
 @pytest.mark.parametrize(("n", "p"), [(300, 400), (700, 300)])
 def test_exact_cavities_match_a_dense_inverse(n, p):
-    problem = problem_of(with_covariate(simulated(1, samples=n, variants=p, ld=0.95)))
-    rng = np.random.default_rng(2)
+    check_cavities(problem_of(with_covariate(simulated(1, samples=n, variants=p, ld=0.95))))
+
+
+def test_cavities_from_packed_calls_match_a_dense_inverse(monkeypatch):
+    monkeypatch.setattr(problems, "_CODED_ENTRIES", 0)
+    monkeypatch.setattr("bhgen_cli.models.panels._PANEL_VARIANTS", 150)
+    rng = np.random.default_rng(1)
+    counts = draw_genotypes(rng, 601, rng.uniform(0.01, 0.99, 430), ld=0.9, missing=0.03)
+    block = GenotypeBlock.from_counts(counts)
+    covariates = np.column_stack([np.ones(601), rng.normal(size=601) + block.dense()[0]])
+    panels = list(panels_of([block]))
+    problem = Problem.of(block.dense(), covariates, rng.normal(size=601), False, 2, panels)
+    assert len(problem.panels) == 3
+    # The dense copy has its imputed means rounded to 1/127.
+    check_cavities(problem, tolerance=3e-3)
+
+
+def check_cavities(problem, tolerance=1e-3):
+    rng, n, p = np.random.default_rng(2), problem.n, problem.p
     tau, weights = np.exp(rng.normal(4, 2, p)), rng.uniform(0.01, 0.25, n)
     design = np.hstack([problem.genotypes.T, problem.covariates])
     ridge = np.diag(np.append(tau, [COVARIATE_PRECISION] * 2))
     covariance = np.linalg.inv((design.T * weights) @ design + ridge)
     precisions, variances = exact_cavities(problem, tau, weights)
-    np.testing.assert_allclose(precisions, 1 / covariance.diagonal()[:p] - tau, rtol=1e-3)
+    np.testing.assert_allclose(precisions, 1 / covariance.diagonal()[:p] - tau, rtol=tolerance)
     marginal = ((design @ covariance) * design).sum(axis=1)
-    np.testing.assert_allclose(1 / variances, 1 / marginal - weights, rtol=1e-3)
+    np.testing.assert_allclose(1 / variances, 1 / marginal - weights, rtol=tolerance)
 
 
 @pytest.mark.parametrize(("n", "p"), [(120, 150), (300, 90)])

@@ -18,9 +18,9 @@ from bhgen_cli.models.brsvd.gibbs import SampledPosterior
 from bhgen_cli.models.brsvd.heritability import Heritability, prior_scale
 from bhgen_cli.models.brsvd.kinship import Forms, Kinship, Trait
 from bhgen_cli.models.brsvd.options import BrsvdOptions
-from bhgen_cli.models.brsvd.panels import Panel
 from bhgen_cli.models.brsvd.permutation import ClosedForm, Shuffled
 from bhgen_cli.models.evidence import Parameter
+from bhgen_cli.models.panels import Panel
 from bhgen_cli.parallel import ordered_map
 from bhgen_cli.variants import Variants
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from bhgen_cli.arrays import Floats, Ints
 from bhgen_cli.models.brsvd.fit import Fit
-from bhgen_cli.models.brsvd.panels import Panel, cached_slices
 from bhgen_cli.models.brsvd.probit import Propagation, log_normal_density
 from bhgen_cli.models.brsvd.saddlepoint import log_two_sided_p
 from bhgen_cli.models.brsvd.shuffled_sum import ShuffledSum
+from bhgen_cli.models.panels import Panel, cached_slices
 from bhgen_cli.models.regression import has_long_tails
 from bhgen_cli.models.special import LN10, expit, log_normal_cdf, z_from_neg_log10_p
 

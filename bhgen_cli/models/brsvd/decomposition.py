@@ -6,7 +6,7 @@ import numpy as np
 
 from bhgen_cli.arrays import Array, Floats
 from bhgen_cli.models.brsvd.kinship import Forms, Spectrum, Trait
-from bhgen_cli.models.brsvd.panels import Panel
+from bhgen_cli.models.panels import Panel
 
 # From this size LAPACK's single-precision routine saves more time than importing it takes.
 _SINGLE_PRECISION_FROM = 1200

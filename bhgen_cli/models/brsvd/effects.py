@@ -7,7 +7,7 @@ import numpy as np
 from bhgen_cli.arrays import Floats
 from bhgen_cli.models.brsvd.association import Scores
 from bhgen_cli.models.brsvd.fit import Fit
-from bhgen_cli.models.brsvd.panels import Panel
+from bhgen_cli.models.panels import Panel
 
 # The largest relative error of a posterior variance that is still reported. It is judged against
 # the estimate itself, so a looser limit would pass just those that noise has made too large.

@@ -14,7 +14,7 @@ from bhgen_cli.models.brsvd.decomposition import Decomposition
 from bhgen_cli.models.brsvd.iterative import Iterative, Workers
 from bhgen_cli.models.brsvd.kinship import Kinship, Trait
 from bhgen_cli.models.brsvd.options import BrsvdOptions
-from bhgen_cli.models.brsvd.panels import Panel, panel_size, panels_of
+from bhgen_cli.models.panels import Panel, panel_size, panels_of
 from bhgen_cli.parallel import ordered_map
 from bhgen_cli.resources import available_memory, require_memory
 

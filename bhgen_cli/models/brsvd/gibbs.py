@@ -13,7 +13,7 @@ from bhgen_cli.models.brsvd import probit
 from bhgen_cli.models.brsvd.decomposition import Decomposition
 from bhgen_cli.models.brsvd.effects import Effects
 from bhgen_cli.models.brsvd.heritability import LARGEST_H2
-from bhgen_cli.models.brsvd.panels import Panel
+from bhgen_cli.models.panels import Panel
 
 # The spread of c comes from the last so many draws of each chain, taken so many sweeps apart.
 _KEPT = 256

@@ -15,7 +15,7 @@ from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.brsvd.heritability import Heritability, prior_scale, restricted_likelihood
 from bhgen_cli.models.brsvd.kinship import Forms, Spectrum, Trait, column_products
 from bhgen_cli.models.brsvd.lanczos import Lanczos
-from bhgen_cli.models.brsvd.panels import Panel
+from bhgen_cli.models.panels import Panel
 from bhgen_cli.parallel import ordered_map, seeded
 
 _COLUMNS = 32

@@ -8,7 +8,7 @@ import numpy as np
 
 from bhgen_cli.arrays import Array, Floats, Ints
 from bhgen_cli.errors import DataError
-from bhgen_cli.models.brsvd.panels import Panel
+from bhgen_cli.models.panels import Panel
 from bhgen_cli.models.regression import fit_null
 
 _MIN_DEGREES_OF_FREEDOM = 5

@@ -9,8 +9,8 @@ import numpy as np
 
 from bhgen_cli.arrays import Array, Floats, Ints
 from bhgen_cli.kernels.brsvd_tail import two_sided_tail
-from bhgen_cli.models.brsvd.panels import cached_slices
 from bhgen_cli.models.brsvd.saddlepoint import log_two_sided_p
+from bhgen_cli.models.panels import cached_slices
 from bhgen_cli.models.special import Z_95
 
 # The normal tail is kept unless Edgeworth's series says that it is too small by this share.

@@ -1,5 +1,6 @@
 """Runs the stages of a fit, and puts the results in the units of the input."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,6 +20,7 @@ from bhgen_cli.models.hlasso.profile import profile_spreads
 from bhgen_cli.models.hlasso.propagation import Propagation
 from bhgen_cli.models.hlasso.sampler import BINS, sample
 from bhgen_cli.models.hlasso.variances import MAX_WHOLE
+from bhgen_cli.models.panels import Panel
 from bhgen_cli.models.regression import Design
 
 # With fewer variants, each has had too much say in π for π's error to count as independent of it.
@@ -56,7 +58,7 @@ def memory_needed(n: int, p: int, k: int, chains: int, threads: int) -> float:
     per_variant = (
         2000 + (32 + 8 * (FLOW_BLOCK + 8) * bool(chains)) * (k + 2) + chains * (4 * BINS + 2400)
     )
-    return 2e8 + 5 * n * p + max(factor, working_set) + chunks + per_variant * p + 1000 * n
+    return 2e8 + 5.25 * n * p + max(factor, working_set) + chunks + per_variant * p + 1000 * n
 
 
 class _Units:
@@ -138,10 +140,14 @@ def fit(
     binary: bool,
     annotations: Annotations,
     settings: Settings,
+    panels: Sequence[Panel] = (),
 ) -> Fit:
-    """Overwrites `genotypes` [p, n]. The parameters are always those of the single Laplace."""
+    """Overwrites `genotypes` [p, n], which `panels` may repeat as hard calls.
+
+    The parameters are always those of the single Laplace.
+    """
     sampling = settings.sampling
-    problem = Problem.of(genotypes, design.matrix, trait, binary, sampling.threads)
+    problem = Problem.of(genotypes, design.matrix, trait, binary, sampling.threads, panels)
     units = _Units(problem, design, annotations)
     prior, propagation = Prior.of(problem, units.matrix.astype(np.float64)), Propagation(problem)
     with propagation.reporting(sampling.progress):

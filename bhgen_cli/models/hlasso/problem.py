@@ -1,6 +1,6 @@
 """The data of one fit, arranged so that the algebra is well conditioned."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from bhgen_cli.arrays import Array, Floats, Singles
 from bhgen_cli.kernels.hlasso_linear import codes_times, times_codes
+from bhgen_cli.models.panels import Panel
 from bhgen_cli.parallel import ordered_map
 
 Result = TypeVar("Result")
@@ -54,6 +55,7 @@ class Problem:
     `loadings` [p, q] and `baseline` [q] are the regressions that were taken out, and
     `prior_centre` is the prior mean of π₀ in those units. `variances` [p] are the residuals'.
     `basis` spans the covariates, and `words` is the compact copy of large genotypes, as given.
+    `panels` holds them too if they are hard calls, which multiply whole matrices faster still.
     """
 
     genotypes: Singles
@@ -66,12 +68,18 @@ class Problem:
     variances: Floats
     basis: Floats
     words: Array | None
+    panels: Sequence[Panel]
     prior_centre: float
     threads: int
 
     @staticmethod
     def of(
-        genotypes: Singles, covariates: Floats, trait: Floats, binary: bool, threads: int = 1
+        genotypes: Singles,
+        covariates: Floats,
+        trait: Floats,
+        binary: bool,
+        threads: int = 1,
+        panels: Sequence[Panel] = (),
     ) -> "Problem":
         """Takes over `genotypes` and overwrites it, since it may fill most of the memory."""
         projector = np.linalg.pinv(covariates).T
@@ -90,7 +98,7 @@ class Problem:
             counts -= loadings[rows] @ covariates.T
             variances[rows] = _mean_squares(counts)
             determined = variances[rows] <= _DETERMINED * total + 1e-20
-            counts[determined] = 0
+            counts[determined] = variances[rows][determined] = 0
             genotypes[rows] = counts
             if words is not None:
                 codes[determined] = 0
@@ -117,6 +125,7 @@ class Problem:
             variances,
             np.linalg.qr(covariates)[0].astype(np.float64),
             words,
+            () if words is None else panels,
             centre,
             threads,
         )

@@ -1,123 +1,19 @@
-"""The cavity variances of expectation propagation: exact, and cheap in between.
+"""The cavity variances of expectation propagation between exact passes.
 
-Given the sites' precisions, τ [p] on effects and w [n] on predictors, each effect has a cavity
-precision ρ and each predictor a cavity variance v. Finding them exactly costs
-min(n, p)² max(n, p). The cheap version keeps the LD within blocks of neighbouring variants and
-treats the other blocks as noise. It is multiplied by its ratio to the last exact result, so it
-decides only how many exact passes are needed, and not where they lead.
+They keep the LD within blocks of neighbouring variants and treat the other blocks as noise. They
+are multiplied by their ratio to the last exact result, so they decide only how many exact passes
+are needed, and not where those lead.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 
 from bhgen_cli.arrays import Array, Floats
 from bhgen_cli.kernels.hlasso_linear import inverse_factors
-from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, Problem, chunks_of
+from bhgen_cli.models.hlasso.exact import BLOCK, covariance_factor, exact_cavities, odds
+from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, Problem
 from bhgen_cli.parallel import ordered_map
 
-BLOCK = 64
 MAX_WHOLE = 3000
-_PANEL = 256
-# Keeps positive the cavity of a variant that the data say nothing about, relative to τ.
-_LEAST_INFORMATION = 1e-10
-_MOST_LEVERAGE = 1 - 1e-6
-
-
-def _invert_factor(matrix: Floats, ridge: Floats) -> None:
-    """Overwrites the lower triangle A with the M for which MᵀM = (A + diag(ridge))⁻¹."""
-    if len(matrix) <= BLOCK:
-        matrix[:] = inverse_factors(np.ascontiguousarray(matrix)[None], ridge[None])[0]
-        return
-    half = len(matrix) // 2
-    first, between, second = matrix[:half, :half], matrix[half:, :half], matrix[half:, half:]
-    _invert_factor(first, ridge[:half])
-    between[:] = between @ first.T
-    second -= between @ between.T
-    _invert_factor(second, ridge[half:])
-    between[:] = -(second @ (between @ first))
-    matrix[:half, half:] = 0
-
-
-def _panels(size: int) -> list[slice]:
-    return [slice(start, min(start + _PANEL, size)) for start in range(0, size, _PANEL)]
-
-
-def _gram(pieces: Iterator[Array], size: int, threads: int) -> Floats:
-    """The lower triangle of the sum of piece.T @ piece."""
-    gram = np.zeros((size, size))
-    for piece in pieces:
-
-        def add(rows: slice, piece: Array = piece) -> None:
-            panel = piece[:, rows]
-            gram[rows, : rows.start] += panel.T @ piece[:, : rows.start]
-            gram[rows, rows] += panel.T @ panel
-
-        list(ordered_map(add, _panels(size)[::-1], threads))
-    return gram
-
-
-def _squared_norms(factor: Array, vectors: Array) -> Floats:
-    """|M x|² for each row x, skipping the zero half of M."""
-    norms = np.zeros(len(vectors))
-    for rows in _panels(len(factor)):
-        product = vectors[:, : rows.stop] @ factor[rows, : rows.stop].T
-        norms += np.einsum("ij,ij->i", product, product)
-    return norms
-
-
-def _exact_by_people(problem: Problem, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The share of each site's variance that the rest explains, from an n × n matrix."""
-    root, deviation = np.sqrt(weights), (tau**-0.5).astype(np.float32)[:, None]
-    pieces = (problem.genotypes[rows] * deviation[rows] for rows in chunks_of(problem.p, problem.n))
-    factor = _gram(pieces, problem.n, problem.threads)
-    for rows in _panels(problem.n):
-        factor[rows] += problem.covariates[rows] @ problem.covariates.T / COVARIATE_PRECISION
-        factor[rows] *= np.outer(root[rows], root)
-    _invert_factor(factor, np.ones(problem.n))
-    leverage = 1 - np.einsum("ij,ij->j", factor, factor)
-    factor *= root
-    singles = factor.astype(np.float32)
-    norms = problem.each_chunk(lambda rows: _squared_norms(singles, problem.genotypes[rows]))
-    return np.concatenate(list(norms)) / tau, leverage
-
-
-def _weighted_people(problem: Problem, weights: Floats, people: slice) -> Floats:
-    rows = np.vstack([problem.genotypes[:, people], problem.covariates[people].T])
-    rows *= np.sqrt(weights[people])
-    return rows.T
-
-
-def _covariance_factor(problem: Problem, tau: Floats, weights: Floats) -> Floats:
-    """MᵀM is the covariance of (β, a). Strong LD makes it nearly singular, hence the doubles."""
-    size = problem.p + problem.q
-    pieces = (_weighted_people(problem, weights, people) for people in chunks_of(problem.n, size))
-    factor = _gram(pieces, size, problem.threads)
-    _invert_factor(factor, np.append(tau, np.full(problem.q, COVARIATE_PRECISION)))
-    return factor
-
-
-def _exact_by_variants(problem: Problem, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The same from a p × p matrix."""
-    factor = _covariance_factor(problem, tau, weights)
-    variances = np.einsum("ij,ij->j", factor, factor)[: problem.p]
-    norms = ordered_map(
-        lambda people: _squared_norms(factor, _weighted_people(problem, weights, people)),
-        chunks_of(problem.n, len(factor)),
-        problem.threads,
-    )
-    return 1 - tau * variances, np.concatenate(list(norms))
-
-
-def _odds(share: Floats) -> Floats:
-    share = np.clip(share, _LEAST_INFORMATION, _MOST_LEVERAGE)
-    return share / (1 - share)
-
-
-def exact_cavities(problem: Problem, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    exact = _exact_by_people if problem.n < 1.5 * problem.p else _exact_by_variants
-    explained, leverage = exact(problem, tau, weights)
-    return tau * _odds(explained), _odds(leverage) / weights
 
 
 class Variances:
@@ -161,7 +57,7 @@ class Variances:
 
         groups = [slice(start, start + 16) for start in range(0, len(ridges), 16)]
         list(ordered_map(invert, groups, min(self.problem.threads, len(groups))))
-        return tau * _odds(1 - tau * variances.ravel()[: len(tau)])
+        return tau * odds(1 - tau * variances.ravel()[: len(tau)])
 
     def _balance(self, tau: Floats, weights: Floats, precisions: Floats) -> Floats:
         """Sets the spread so that people and variants agree on the degrees of freedom."""
@@ -186,7 +82,7 @@ class Variances:
         damped = weights / (1 + weights * self.spread)
         covariance = np.linalg.inv((covariates.T * damped) @ covariates + ridge)
         self.covariate_variances = covariance.diagonal().astype(np.float64)
-        return _odds(damped * np.einsum("nq,nq->n", covariates @ covariance, covariates)) / damped
+        return odds(damped * np.einsum("nq,nq->n", covariates @ covariance, covariates)) / damped
 
     def cavities(self, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """ρ and v."""
@@ -211,7 +107,7 @@ class Variances:
     def sharpen(self, tau: Floats, weights: Floats) -> None:
         """Preconditions with the whole covariance from now on, if that is affordable."""
         if self.problem.p <= MAX_WHOLE:
-            self._whole_factor = _covariance_factor(self.problem, tau, weights)
+            self._whole_factor = covariance_factor(self.problem, tau, weights)
 
     def precondition(self, residual: Floats) -> Floats:
         """Roughly the covariance times a vector over (β, a)."""

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from bhgen_cli.arrays import Array, Floats, Ints, Singles
 from bhgen_cli.genotypes import GenotypeBlock
-from bhgen_cli.kernels import brsvd_products as kernel
+from bhgen_cli.kernels import packed_products as kernel
 from bhgen_cli.text import to_numpy
 from bhgen_cli.variants import Variants, chromosome_key
 
@@ -77,20 +77,20 @@ class Panel:
         return (self.minor if rows is None else self.minor.take(rows)).dense(dtype, center=True)
 
     def times(self, vectors: Array) -> Array:
-        """G · vectors[n, c], in the precision of `vectors`."""
+        """G · vectors[n, c], in their precision. Shorter vectors are taken to end in zeros."""
         if self.minor.has_dosages or vectors.dtype == np.float64:
-            product: Array = self.dense(vectors.dtype) @ vectors
+            product: Array = self.dense(vectors.dtype)[:, : len(vectors)] @ vectors
             return product
         vectors = np.ascontiguousarray(vectors)
         return kernel.sum_over_samples(self.minor.calls, self.means, self._n_missing, vectors)
 
-    def combine(self, effects: Singles, lower: bool = False) -> Singles:
-        """G′ · effects[k, c]. With `lower`, only the lower triangle need be right."""
+    def combine(self, effects: Singles, lower: bool = False, rows: int | None = None) -> Singles:
+        """G′ · effects[k, c], or its first rows. With `lower`, only that triangle need be right."""
+        rows = rows or self.minor.n_samples
         if self.minor.has_dosages:
-            return self.dense().T @ effects
-        return kernel.sum_over_variants(
-            self.minor.calls, self.means, self._n_missing, effects, self.minor.n_samples, lower
-        )
+            return self.dense().T[:rows] @ effects
+        calls, effects = self.minor.calls, np.ascontiguousarray(effects)
+        return kernel.sum_over_variants(calls, self.means, self._n_missing, effects, rows, lower)
 
     def kinship(self) -> Singles:
         """This panel's share of K, in the lower triangle."""
@@ -148,7 +148,7 @@ def _regrouped(pieces: Iterable[tuple[str, GenotypeBlock]]) -> Iterator[Genotype
 
 
 def panels_of(
-    blocks: Iterable[GenotypeBlock], standardize: bool, by_chromosome: bool
+    blocks: Iterable[GenotypeBlock], standardize: bool = False, by_chromosome: bool = False
 ) -> Iterator[Panel]:
     """The cuts ignore those of the file, so that every format gives the same rounding."""
     pieces = (

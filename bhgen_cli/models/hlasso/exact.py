@@ -1,0 +1,158 @@
+"""The exact cavity variances of expectation propagation, at a cost of min(n, p)² max(n, p).
+
+Given the sites' precisions, τ [p] on effects and w [n] on predictors, each effect has a cavity
+precision ρ and each predictor a cavity variance v.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bhgen_cli.arrays import Array, Floats
+from bhgen_cli.kernels.hlasso_linear import inverse_factors
+from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, Problem, chunks_of
+from bhgen_cli.models.panels import Panel
+from bhgen_cli.parallel import ordered_map
+
+BLOCK = 64
+_BAND = 256
+# Keeps positive the cavity of a variant that the data say nothing about, relative to τ.
+_LEAST_INFORMATION = 1e-10
+_MOST_LEVERAGE = 1 - 1e-6
+
+
+def _invert_factor(matrix: Floats, ridge: Floats) -> None:
+    """Overwrites the lower triangle A with the M for which MᵀM = (A + diag(ridge))⁻¹."""
+    if len(matrix) <= BLOCK:
+        matrix[:] = inverse_factors(np.ascontiguousarray(matrix)[None], ridge[None])[0]
+        return
+    half = len(matrix) // 2
+    first, between, second = matrix[:half, :half], matrix[half:, :half], matrix[half:, half:]
+    _invert_factor(first, ridge[:half])
+    between[:] = between @ first.T
+    second -= between @ between.T
+    _invert_factor(second, ridge[half:])
+    between[:] = -(second @ (between @ first))
+    matrix[:half, half:] = 0
+
+
+def _bands(size: int) -> list[slice]:
+    return [slice(start, min(start + _BAND, size)) for start in range(0, size, _BAND)]
+
+
+def _gram(pieces: Iterator[Array], size: int, threads: int) -> Floats:
+    """The lower triangle of the sum of piece.T @ piece."""
+    gram = np.zeros((size, size))
+    for piece in pieces:
+
+        def add(rows: slice, piece: Array = piece) -> None:
+            band = piece[:, rows]
+            gram[rows, : rows.start] += band.T @ piece[:, : rows.start]
+            gram[rows, rows] += band.T @ band
+
+        list(ordered_map(add, _bands(size)[::-1], threads))
+    return gram
+
+
+def _squared_norms(factor: Array, vectors: Array) -> Floats:
+    """|M x|² for each row x, skipping the zero half of M."""
+    norms = np.zeros(len(vectors))
+    for rows in _bands(len(factor)):
+        product = vectors[:, : rows.stop] @ factor[rows, : rows.stop].T
+        norms += np.einsum("ij,ij->i", product, product)
+    return norms
+
+
+def _packed_gram(problem: Problem, tau: Floats) -> Floats:
+    """The lower triangle of Σ g gᵀ / τ, summed over centred calls and then rid of covariates."""
+    gram, variances = np.zeros((problem.n, problem.n)), (problem.variances > 0) / tau
+    for panel in problem.panels:
+        scaled = panel.dense()
+        scaled *= variances[panel.first :][: len(panel), None].astype(np.float32)
+
+        def add(rows: slice, panel: Panel = panel, scaled: Array = scaled) -> None:
+            gram[rows, : rows.stop] += panel.combine(scaled[:, rows], rows=rows.stop).T
+
+        list(ordered_map(add, _bands(problem.n)[::-1], problem.threads))
+    for rows in _bands(problem.n):
+        gram[: rows.start, rows] = gram[rows, : rows.start].T
+    basis = problem.basis
+    image = gram @ basis
+    image -= basis @ (basis.T @ image) / 2
+    for rows in _bands(problem.n):
+        gram[rows] -= np.hstack([basis[rows], image[rows]]) @ np.hstack([image, basis]).T
+    return gram
+
+
+def _packed_norms(problem: Problem, factor: Array) -> Floats:
+    """`_squared_norms` of the genotypes, each being its centred calls less their fitted part."""
+    basis = problem.basis.astype(np.float32)
+    image = factor @ basis
+
+    def of_panel(panel: Panel) -> Floats:
+        norms, loadings = np.zeros(len(panel)), panel.times(basis)
+        for rows in _bands(problem.n):
+            product = panel.times(factor[rows, : rows.stop].T)
+            product -= loadings @ image[rows].T
+            norms += np.vecdot(product, product)
+        return norms
+
+    norms = np.concatenate(list(ordered_map(of_panel, problem.panels, problem.threads)))
+    return np.where(problem.variances > 0, norms, 0)
+
+
+def _exact_by_people(problem: Problem, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The share of each site's variance that the rest explains, from an n × n matrix."""
+    root, deviation = np.sqrt(weights), (tau**-0.5).astype(np.float32)[:, None]
+    pieces = (problem.genotypes[rows] * deviation[rows] for rows in chunks_of(problem.p, problem.n))
+    packed = bool(problem.panels)
+    factor = _packed_gram(problem, tau) if packed else _gram(pieces, problem.n, problem.threads)
+    for rows in _bands(problem.n):
+        factor[rows] += problem.covariates[rows] @ problem.covariates.T / COVARIATE_PRECISION
+        factor[rows] *= np.outer(root[rows], root)
+    _invert_factor(factor, np.ones(problem.n))
+    leverage = 1 - np.einsum("ij,ij->j", factor, factor)
+    factor *= root
+    singles = factor.astype(np.float32)
+    if packed:
+        return _packed_norms(problem, singles) / tau, leverage
+    norms = problem.each_chunk(lambda rows: _squared_norms(singles, problem.genotypes[rows]))
+    return np.concatenate(list(norms)) / tau, leverage
+
+
+def _weighted_people(problem: Problem, weights: Floats, people: slice) -> Floats:
+    rows = np.vstack([problem.genotypes[:, people], problem.covariates[people].T])
+    rows *= np.sqrt(weights[people])
+    return rows.T
+
+
+def covariance_factor(problem: Problem, tau: Floats, weights: Floats) -> Floats:
+    """MᵀM is the covariance of (β, a). Strong LD makes it nearly singular, hence the doubles."""
+    size = problem.p + problem.q
+    pieces = (_weighted_people(problem, weights, people) for people in chunks_of(problem.n, size))
+    factor = _gram(pieces, size, problem.threads)
+    _invert_factor(factor, np.append(tau, np.full(problem.q, COVARIATE_PRECISION)))
+    return factor
+
+
+def _exact_by_variants(problem: Problem, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The same from a p × p matrix."""
+    factor = covariance_factor(problem, tau, weights)
+    variances = np.einsum("ij,ij->j", factor, factor)[: problem.p]
+    norms = ordered_map(
+        lambda people: _squared_norms(factor, _weighted_people(problem, weights, people)),
+        chunks_of(problem.n, len(factor)),
+        problem.threads,
+    )
+    return 1 - tau * variances, np.concatenate(list(norms))
+
+
+def odds(share: Floats) -> Floats:
+    share = np.clip(share, _LEAST_INFORMATION, _MOST_LEVERAGE)
+    return share / (1 - share)
+
+
+def exact_cavities(problem: Problem, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    exact = _exact_by_people if problem.n < 1.5 * problem.p else _exact_by_variants
+    explained, leverage = exact(problem, tau, weights)
+    return tau * odds(explained), odds(leverage) / weights

@@ -12,7 +12,7 @@ FORMATS = {"bed": "PLINK 1", "pgen": "PLINK 2", "vcf.gz": "VCF.gz", "bcf": "BCF"
 
 @dataclass(frozen=True)
 class Study:
-    """Frequencies have density 1/f above `min_maf`, and 0.5% of variants have an effect."""
+    """Frequencies have density 1/f above `min_maf`. 0.5% of variants have an effect."""
 
     samples: int
     variants: int
@@ -21,6 +21,7 @@ class Study:
     missing: float = 0.0
     case_share: float = 0.5
     trait_type: str = "binary"
+    ld: float = 0.8
 
     def __str__(self):
         notes = [f"{self.samples:,} × {self.variants:,}", FORMATS[self.format]]

@@ -35,7 +35,9 @@ def main() -> None:
 
     from bhgen_cli.cli.main import run_program
 
-    sys.exit(run_program(sys.argv[1:]))
+    status = run_program(sys.argv[1:])
+    gc.freeze()  # spares the interpreter a last search of every object
+    sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ class Scenario:
     missing: float = 0.0
     linked: bool = False
     seed: int = 1
+    ld: float = 0.0
 
 
 class SimulatedStudy:
@@ -67,7 +68,7 @@ class SimulatedStudy:
         rng, step = seeded(s.seed, "genotypes"), max(_CALLS_AT_ONCE // s.samples, 1)
         for first in range(0, s.variants, step):
             frequency, beta = self.frequency[first : first + step], self.beta[first : first + step]
-            counts = draw_genotypes(rng, s.samples, frequency, missing=s.missing)
+            counts = draw_genotypes(rng, s.samples, frequency, s.ld, s.missing)
             for v in np.flatnonzero(beta):
                 copies = rng.binomial(2, expit(logit(frequency[v]) + beta[v] * self._tilt))
                 counts[v] = np.where(counts[v] < 0, -1, copies)

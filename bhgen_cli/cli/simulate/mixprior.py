@@ -31,6 +31,7 @@ class StudyOptions:
     case_share: float = option(0.5, "Share of cases.", above=0, below=1)
     covariates: int = option(0, "Covariates that affect the trait.", at_least=0, at_most=1000)
     min_maf: float = option(0.05, "Lowest allele frequency.", above=0, at_most=0.5)
+    ld: float = option(0.0, "Correlation of neighbouring null variants.", at_least=0, below=1)
     missing: float = option(0.0, "Share of missing calls.", at_least=0, below=1)
     prior: Literal["gwas", "linkage", "none"] = option("gwas", "Kind of earlier study.")
     prior_samples: int = option(4000, "People in the earlier GWAS.", at_least=1)
@@ -59,6 +60,7 @@ def command(run: Run, options: StudyOptions, files: FormatOptions) -> None:
             options.missing,
             linked=options.prior == "linkage",
             seed=run.seed,
+            ld=options.ld,
         )
     )
     variants = made_up_variants(options.variants, _CHROMOSOMES)

@@ -106,7 +106,7 @@ class _Genotypes:
             ordinary |= {"n_cases": ordinary["n_cases"][kept], "firth": fits.firth.astype(np.int8)}
         variants = block.variants if kept.all() else block.variants.take(kept)
         scale = np.full(len(variants), null.scale)
-        return Scan(variants, ordinary, fits.curves, scale), block.variants.take(~kept)
+        return Scan(variants, ordinary, [fits.curves], scale), block.variants.take(~kept)
 
     def parameters(self) -> list[Parameter]:
         design, fit = self.study.design, self.null.fit
@@ -153,7 +153,7 @@ class _Summary:
         if self.estimates.binary:
             ordinary["n_cases"] = stats.n_cases
         curves = Curves.normal(stats.beta / scale, stats.standard_error / scale)
-        return Scan(stats.variants, ordinary, curves, np.full(len(stats), scale))
+        return Scan(stats.variants, ordinary, [curves], np.full(len(stats), scale))
 
     def parameters(self) -> list[Parameter]:
         return []

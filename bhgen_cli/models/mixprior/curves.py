@@ -29,7 +29,6 @@ class Curves:
 
     @staticmethod
     def concat(parts: Sequence["Curves"]) -> "Curves":
-        """Each part must use all of its knots."""
         sizes = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])
         return Curves(np.concatenate([part.knots for part in parts]), np.cumsum(sizes))
 
@@ -37,4 +36,5 @@ class Curves:
         return len(self.starts) - 1
 
     def take(self, rows: slice) -> "Curves":
-        return Curves(self.knots, self.starts[rows.start : rows.stop + 1])
+        starts = self.starts[rows.start : rows.stop + 1]
+        return Curves(self.knots[starts[0] : starts[-1]], starts - starts[0])

@@ -1,7 +1,10 @@
 """Every variant's likelihood, kept once the genotypes have gone by, and the posteriors from it."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -20,11 +23,14 @@ _SAMPLED_AT_ONCE = 128
 
 @dataclass(frozen=True)
 class Scan:
-    """`ordinary` holds the frequentist columns. The curves are in units of `scale`."""
+    """`ordinary` holds the frequentist columns. The curves are in units of `scale`.
+
+    They stay in the pieces in which they were made, since joining them would double the memory.
+    """
 
     variants: Variants
     ordinary: dict[str, Array]
-    curves: Curves
+    pieces: Sequence[Curves]
     scale: Floats
 
     def __len__(self) -> int:
@@ -35,13 +41,29 @@ class Scan:
         return Scan(
             Variants.concat([part.variants for part in parts]),
             {name: np.concatenate([p.ordinary[name] for p in parts]) for name in parts[0].ordinary},
-            Curves.concat([part.curves for part in parts]),
+            [piece for part in parts for piece in part.pieces],
             np.concatenate([part.scale for part in parts]),
+        )
+
+    @cached_property
+    def _firsts(self) -> list[int]:
+        return [0, *accumulate(map(len, self.pieces))]
+
+    def curves(self, rows: slice) -> Curves:
+        first = min(bisect_right(self._firsts, rows.start), len(self.pieces)) - 1
+        last = max(bisect_left(self._firsts, rows.stop), first + 1)
+        return Curves.concat(
+            [
+                piece.take(slice(max(rows.start - offset, 0), rows.stop - offset))
+                for piece, offset in zip(
+                    self.pieces[first:last], self._firsts[first:], strict=False
+                )
+            ]
         )
 
     def within_components(self, components: Components, threads: int) -> Floats:
         def part(rows: slice) -> dict[str, Array]:
-            return {"parts": within_components(self.curves.take(rows), components)}
+            return {"parts": within_components(self.curves(rows), components)}
 
         return self._collect(part, _INTEGRATED_AT_ONCE, Sampling(threads=threads))["parts"]
 
@@ -49,7 +71,7 @@ class Scan:
         self, components: Components, parts: Floats, weights: Floats, threads: int
     ) -> dict[str, Array]:
         def part(rows: slice) -> dict[str, Array]:
-            curves = self.curves.take(rows)
+            curves = self.curves(rows)
             return by_quadrature(curves, components, parts[rows], weights[rows], self.scale[rows])
 
         return self._collect(part, _INTEGRATED_AT_ONCE, Sampling(threads=threads))
@@ -58,7 +80,7 @@ class Scan:
         def compute(rows: slice) -> dict[str, Array]:
             own = self.variants.take(rows)
             names = join(":", own.id, own.position).to_pylist()
-            return sampler.sample(self.curves.take(rows), weights[rows], names, self.scale[rows])
+            return sampler.sample(self.curves(rows), weights[rows], names, self.scale[rows])
 
         def part(rows: slice) -> dict[str, Array]:
             return sampler.sampling.remember(f"variants {rows.start}", lambda: compute(rows))

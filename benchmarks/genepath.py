@@ -111,7 +111,7 @@ def large_rows(work):
         prefix = _large(work, people, variants)
         ours = _analyse(prefix)
         sweeps = _record(prefix)["diagnostics"]["iterations"]
-        costs.append(ours.stages["sample"] / sweeps / (people * variants))
+        costs.append(ours.stages["fit"] / sweeps / (people * variants))
         label = f"genepath: {people:,} people, {variants:,} SNPs, {variants // 10} genes"
         linear = costs[-1] < 2 * costs[0]
         target = f"converged, 2 GB, linear (a sweep costs {costs[-1] / costs[0]:.1f}× a genotype)"

@@ -25,9 +25,13 @@ class Dropped:
 
 
 class Ledger:
-    """Records in silence. A command's `Run` extends it to print and to write files."""
+    """Records in silence. A command's `Run` extends it to print and to write files.
 
-    def __init__(self) -> None:
+    Every reader is given one, so it also tells them how many threads the run has.
+    """
+
+    def __init__(self, threads: int = 1) -> None:
+        self.threads = threads
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.dropped: list[Dropped] = []

@@ -94,6 +94,17 @@ def null_rates(case_share, covariates, variants):
     return tail_rates(fit(study, genotypes_of(study)))
 
 
+def long_tail_rates(traits):
+    """Frequencies from 0.001 in 1,000 people, with log-normal traits that they do not affect."""
+    block = genotypes_of(SimulatedStudy(Scenario(1000, 10_000, 0, min_maf=0.001, missing=0.02)))
+    rng = np.random.default_rng(1)
+    nulls = (
+        null_model(design_of(rng.normal(size=(1000, 2))), rng.lognormal(size=1000), False)
+        for _ in range(traits)
+    )
+    return pd.DataFrame(tail_rates(null.test(block, GWAS.curves)) for null in nulls).mean()
+
+
 def posterior_coverage(variants):
     """How often an effect drawn from the prior lies below each reported quantile."""
     study = SimulatedStudy(Scenario(600, variants, variants))
@@ -111,6 +122,9 @@ def error_rates():
             yield Check(f"False share at fdr 0.1, {label} {name}", found.false_share, high=0.12)
     misled = discoveries("linkage", replicates=3, learned=False)[2]
     yield Check("False share at fdr 0.1, a useless scan, --weights fixed", misled.false_share)
+    rates, name = long_tail_rates(traits=40), "Null log-normal traits, rare variants"
+    for tail, most in (("p < 0.05", 0.06), ("p < 0.001", 0.0015), ("BF > 10", 0.1)):
+        yield Check(f"{name}: {tail}", rates[tail], high=most)
     lower, _, upper = posterior_coverage(20_000)
     yield Check("Coverage of the 95% interval", upper - lower, 0.94, 0.96)
 

@@ -59,9 +59,8 @@ class Run(Ledger):
     """Nothing takes its real name until `execute` has seen the command succeed."""
 
     def __init__(self, command: str, options: RunOptions, resolved: Mapping[str, Any]) -> None:
-        super().__init__()
-        self.command, self.options = command, options
-        self.seed, self.threads = options.seed, options.threads or available_threads()
+        super().__init__(options.threads or available_threads())
+        self.command, self.options, self.seed = command, options, options.seed
         self.paper, self.has_out = options.preset == "paper", options.out is not None
         self.resolved = {**resolved, "threads": self.threads}
         self.diagnostics: dict[str, Any] = {}

@@ -177,7 +177,7 @@ def _effects(parameters: Frame) -> Iterator[Plot]:
     axes.set_ylim(len(shown) - 0.5, -0.5)
     which = f" The {_MOST_ROWS} clearest of {len(known)}." if len(known) > _MOST_ROWS else ""
     caption = f"Posterior means and 95% intervals.{which}"
-    yield _finished(figure, "Annotation effects and other parameters", caption)
+    yield _finished(figure, "Effects and other parameters", caption)
 
 
 def _power_contour(grid: Frame, designs: Frame) -> Iterator[Plot]:

@@ -17,7 +17,7 @@ PLOTS = {
     "mixprior": "Manhattan plot",
     "pool-test": "QQ plot",
     "pool-design": "Power within the budget",
-    "hlasso": "Annotation effects",
+    "hlasso": "Effects and other parameters",
     "quantile-rank": "Rank against rank",
     "brsvd": "Manhattan plot",
 }

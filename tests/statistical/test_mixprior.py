@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from validation.mixprior import discoveries, null_rates, posterior_coverage
+from validation.mixprior import discoveries, long_tail_rates, null_rates, posterior_coverage
 
 
 @pytest.mark.parametrize("kind", ["gwas", "linkage"])
@@ -20,6 +20,13 @@ def test_null_data_gives_uniform_p_values_and_few_large_bayes_factors(case_share
     assert rates["p < 0.001"] < 0.0018
     assert rates["BF > 10"] < 0.1
     assert rates["mean BF"] == pytest.approx(1, abs=0.2)
+
+
+def test_level_holds_for_rare_variants_and_a_long_tailed_trait():
+    rates = long_tail_rates(traits=10)
+    assert 0.035 < rates["p < 0.05"] < 0.055
+    assert rates["p < 0.001"] < 0.0015
+    assert rates["mean BF"] < 1.5
 
 
 def test_effects_drawn_from_the_prior_fall_in_their_intervals():

@@ -1,5 +1,6 @@
 """Gives each analysed variant its values from tables that have the same columns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from bhgen_cli.io.matching import Pairs, VariantIndex, check_overlap
 from bhgen_cli.io.tables import Table
 from bhgen_cli.io.tables.cells import MISSING_NUMBER, is_among
 from bhgen_cli.io.tables.encode import categories, indicators
+from bhgen_cli.io.tables.read import map_batches
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.resources import require_memory
 from bhgen_cli.variants import Variants
@@ -34,18 +36,21 @@ class _Column:
         self.n_leading_gaps = 0
         self.parts: list[Singles | Text] = []
 
-    def add(self, batch: Table) -> None:
+    def has_begun(self, batch: Table) -> bool:
+        """Call it on each batch in turn. It is false for those above the first value."""
         if self.numeric is None:
             if is_among(batch.text(self.name), MISSING_NUMBER).all():
                 self.n_leading_gaps += len(batch)
-                return
-            self.numeric = batch.is_numeric(self.name)
+            else:
+                self.numeric = batch.is_numeric(self.name)
+        return self.numeric is not None
+
+    def values(self, batch: Table) -> Singles | Text:
         if not self.numeric:
-            self.parts.append(batch.labels(self.name))
-            return
+            return batch.labels(self.name)
         values = batch.numbers(self.name)
         batch.refuse(np.abs(values) > LARGEST_VALUE, self.name, "is too large. Take its logarithm.")
-        self.parts.append(values.astype(np.float32))
+        return values.astype(np.float32)
 
     def pop(self) -> Singles | Text:
         parts, self.parts = self.parts, []
@@ -87,7 +92,7 @@ def join_tables(
     """NaN where a variant has no value. `requested` means that the user named these columns."""
     label = _label([source.path for source in sources])
     columns = [_Column(name) for name in sources[0].columns]
-    rows, file_ends = _read(sources, columns, variants)
+    rows, file_ends = _read(sources, columns, variants, ledger)
     index = VariantIndex(rows)
     pairs = index.pairs(variants)
     lookup = _Lookup.of(pairs, len(variants))
@@ -116,21 +121,30 @@ def _label(paths: list[Path]) -> str:
 
 
 def _read(
-    sources: list[Source], columns: list[_Column], variants: Variants
+    sources: list[Source], columns: list[_Column], variants: Variants, ledger: Ledger
 ) -> tuple[Variants, list[int]]:
-    parts, file_ends, n_rows = [], [], 0
-    analysed: VariantIndex | None = None
-    for source in sources:
-        for rows, batch in source.batches:
-            if n_rows > len(variants) + SPARE_ROWS:
-                analysed = analysed or VariantIndex(variants)
-                useful = np.unique(analysed.pairs(rows).target)
-                rows, batch = rows.take(useful), batch.take(useful)
-            parts.append(rows)
-            n_rows += len(rows)
-            for column in columns:
-                column.add(batch)
-        file_ends.append(n_rows)
+    parts: list[Variants] = []
+    file_ends: list[int] = []
+
+    def useful_batches() -> Iterator[tuple[Table, list[_Column]]]:
+        analysed, n_rows = None, 0
+        for source in sources:
+            for rows, batch in source.batches:
+                if n_rows > len(variants) + SPARE_ROWS:
+                    analysed = analysed or VariantIndex(variants)
+                    useful = np.unique(analysed.pairs(rows).target)
+                    rows, batch = rows.take(useful), batch.take(useful)
+                parts.append(rows)
+                n_rows += len(rows)
+                yield batch, [column for column in columns if column.has_begun(batch)]
+            file_ends.append(n_rows)
+
+    def convert(piece: tuple[Table, list[_Column]]) -> dict[_Column, Singles | Text]:
+        return {column: column.values(piece[0]) for column in piece[1]}
+
+    for converted in map_batches(convert, useful_batches(), ledger):
+        for column, values in converted.items():
+            column.parts.append(values)
     return Variants.concat(parts), file_ends
 
 

@@ -62,10 +62,9 @@ class _Genotypes:
         self.study, self.ledger = study, ledger
         self.null = null_model(study.design.matrix, study.trait, study.binary)
         if not study.binary and has_long_tails(self.null.fit.residuals):
-            ledger.warn(
-                f"{study.trait_name} has outliers or a long tail, where least squares overstates "
-                "the evidence for rare variants. Transform it, or run brsvd --loco and give its "
-                "table to --sumstats."
+            ledger.info(
+                f"{study.trait_name} has outliers or a long tail, so rare variants' errors are "
+                "widened to suit. A transformed trait may give more power."
             )
 
     @cached_property
@@ -126,7 +125,7 @@ class _Summary:
         shard: Shard | None,
         ledger: Ledger,
     ) -> None:
-        own = Ledger()
+        own = Ledger(ledger.threads)
         self.estimates = read_estimates(path, options, traits.trait_type, filters, own)
         self.stats = self.estimates.stats
         if shard:

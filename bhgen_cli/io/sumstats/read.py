@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from bhgen_cli.io.sumstats.gwas_vcf import GwasVcf
 from bhgen_cli.io.sumstats.statistics import SumStats, derive
 from bhgen_cli.io.tables import Table, read_table_batches
 from bhgen_cli.io.tables.cells import as_mask, matches
-from bhgen_cli.io.tables.read import ShortRow
+from bhgen_cli.io.tables.read import ShortRow, map_batches
 from bhgen_cli.io.vcf_sites import is_vcf
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.special import z_from_neg_log10_p
@@ -46,7 +47,8 @@ def read_sumstats(path: Path, columns: tuple[str, ...], ledger: Ledger) -> SumSt
         roles = ", ".join(f"{role}={name}" for role, name in dialect.columns.items())
         ledger.info(f"{path} is read as {roles}.")
     tested = _variant_tests(chain([first], batches), dialect, ledger)
-    stats = SumStats.concat([_usable(derive(batch, dialect), ledger) for batch in tested])
+    derived = map_batches(partial(derive, dialect=dialect), tested, ledger)
+    stats = SumStats.concat([_usable(part, ledger) for part in derived])
     if not len(stats):
         raise _no_results(path)
     if first.names[: len(SSF_START)] == SSF_START:

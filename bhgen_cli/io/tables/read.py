@@ -1,8 +1,8 @@
 """Reads a table, whole or in batches. Arrow parses tidy text; untidy stretches go line by line."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -24,9 +24,12 @@ from bhgen_cli.io.tables.layout import (
 from bhgen_cli.io.tables.source import first_lines, is_parquet, lines_of, open_bytes, text_chunks
 from bhgen_cli.io.tables.table import Table
 from bhgen_cli.ledger import Ledger
+from bhgen_cli.parallel import Item, Result, ordered_map
 from bhgen_cli.text import text
 
 PARQUET_BATCH_ROWS = 1 << 17
+# One thread decodes the text, and cannot feed more than these.
+_MOST_THREADS = 4
 SPACE, NEWLINE = b" \n"
 
 
@@ -68,6 +71,27 @@ def read_table_batches(
         ledger.info(f"{path}: the table starts below {layout.n_titles} title line(s).")
     if layout.decimal_comma and layout.delimiter == ";":
         ledger.info(f"{path}: read with semicolons between cells and decimal commas.")
+
+    def parse(piece: tuple[str, Ints]) -> tuple[Table, list[ShortRow]]:
+        short: list[ShortRow] = []
+        return _parse(path, *piece, layout, None if short_rows is None else short), short
+
+    for batch, short in map_batches(parse, _bodies(path, layout), ledger):
+        if short_rows is not None:
+            short_rows += short
+        yield batch
+
+
+def map_batches(
+    function: Callable[[Item], Result], batches: Iterator[Item], ledger: Ledger
+) -> Iterator[Result]:
+    """Threads start after the first batch, so a small or newly opened file costs none."""
+    yield from map(function, islice(batches, 1))
+    yield from ordered_map(function, batches, min(ledger.threads, _MOST_THREADS))
+
+
+def _bodies(path: Path, layout: Layout) -> Iterator[tuple[str, Ints]]:
+    """The text below the header in pieces, each with its line numbers."""
     n_before = 0
     for chunk in text_chunks(path):
         n_lines = chunk.count("\n")
@@ -76,7 +100,7 @@ def read_table_batches(
         numbers = np.arange(n_before + skip, n_before + n_lines) + 1
         n_before += n_lines
         if n_before >= layout.skip:
-            yield _parse(path, body, numbers, layout, short_rows)
+            yield body, numbers
 
 
 def _parse(

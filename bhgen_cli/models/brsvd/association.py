@@ -9,10 +9,10 @@ import numpy as np
 from bhgen_cli.arrays import Floats, Ints
 from bhgen_cli.models.brsvd.fit import Fit
 from bhgen_cli.models.brsvd.probit import Propagation, log_normal_density
-from bhgen_cli.models.brsvd.saddlepoint import log_two_sided_p
-from bhgen_cli.models.brsvd.shuffled_sum import ShuffledSum
 from bhgen_cli.models.panels import Panel, cached_slices
 from bhgen_cli.models.regression import has_long_tails
+from bhgen_cli.models.saddlepoint import log_two_sided_p
+from bhgen_cli.models.shuffled_sum import ShuffledSum
 from bhgen_cli.models.special import LN10, expit, log_normal_cdf, z_from_neg_log10_p
 
 # Of the extra effect for one allele, in standard deviations of the trait or of the liability.
@@ -66,12 +66,10 @@ class LinearTest:
         error = np.sqrt(self.variance / scores.information)
         z = scores.score / scores.information / error
         if self.long_tail:
-            tails = self.long_tail.heavy_tails(
-                np.abs(z), lambda rows: self.adjust(panel.dense(rows=rows).T).T
-            )
-            for row, log_p in tails:
-                widening = max(abs(z[row]) / max(float(z_from_neg_log10_p(-log_p / LN10)), 0.1), 1)
-                z[row], error[row] = z[row] / widening, error[row] * widening
+            size = np.abs(z)
+            honest = self.long_tail.honest_z(size, lambda r: self.adjust(panel.dense(rows=r).T).T)
+            widening = np.divide(size, honest, out=np.ones(len(z)), where=honest < size)
+            z, error = z / widening, error * widening
         return Association(z, error, _log10_bayes_factor(z, error / self.trait_sd))
 
 

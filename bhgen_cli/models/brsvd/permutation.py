@@ -11,8 +11,8 @@ import numpy as np
 
 from bhgen_cli.arrays import Floats
 from bhgen_cli.models.brsvd.kinship import Forms, Kinship
-from bhgen_cli.models.brsvd.shuffled_sum import ShuffledSum
 from bhgen_cli.models.panels import Panel
+from bhgen_cli.models.shuffled_sum import ShuffledSum
 from bhgen_cli.models.special import normal_cdf
 from bhgen_cli.parallel import seeded
 from bhgen_cli.resources import require_memory

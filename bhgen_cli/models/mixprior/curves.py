@@ -32,6 +32,15 @@ class Curves:
         sizes = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])
         return Curves(np.concatenate([part.knots for part in parts]), np.cumsum(sizes))
 
+    def with_normal(self, rows: Ints, beta: Floats, standard_error: Floats) -> "Curves":
+        """The curves of `rows` give way to those of estimates."""
+        sizes, kept = np.diff(self.starts), np.ones(len(self), np.bool_)
+        kept[rows] = False
+        chosen, knots = np.repeat(kept, sizes), self.knots.copy()
+        chosen[self.starts[rows]] = True
+        knots[self.starts[rows]] = Curves.normal(beta, standard_error).knots
+        return Curves(knots[chosen], np.cumsum(np.append(0, np.where(kept, sizes, 1))))
+
     def __len__(self) -> int:
         return len(self.starts) - 1
 

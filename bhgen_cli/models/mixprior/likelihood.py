@@ -6,7 +6,7 @@ row of numbers for each person; they refit a variant only where those would not 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,7 +15,8 @@ from bhgen_cli.arrays import Array, Bools, Bytes, Floats, Ints, Singles
 from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.kernels import mixprior_linear, mixprior_logistic, mixprior_sums
 from bhgen_cli.models.mixprior.curves import Curves
-from bhgen_cli.models.regression import NullFit, fit_null, independent_columns
+from bhgen_cli.models.regression import NullFit, fit_null, has_long_tails, independent_columns
+from bhgen_cli.models.shuffled_sum import ShuffledSum
 from bhgen_cli.models.special import neg_log10_p_from_z
 
 KernelResult = tuple[Floats, Floats, Ints]
@@ -141,12 +142,19 @@ class NullModel(Protocol):
 
 
 class LinearNull:
+    """If the residuals have long tails, a rare variant's estimate does too.
+
+    Its error is then widened until its normal tail is that of the residuals shuffled.
+    """
+
     def __init__(self, design: Floats, trait: Floats) -> None:
         self.fit = fit_null(design, trait, binary=False)
         self.scale = math.sqrt(self.fit.residual_variance)
         ones = np.ones(len(trait))
         self.basis = np.column_stack([_whitened(design, ones), self.fit.residuals / self.scale])
         self.sums = _ClassSums(np.column_stack([ones, self.basis]))
+        residuals = self.basis[:, -1]
+        self.long_tail = ShuffledSum(residuals) if has_long_tails(residuals) else None
 
     def test(self, block: GenotypeBlock, prior: Curves) -> Fits:
         def fit(calls: Calls) -> KernelResult:
@@ -159,7 +167,29 @@ class LinearNull:
                 prior.starts,
             )
 
-        return Fits.of(fit, block, self.scale)
+        fits = Fits.of(fit, block, self.scale)
+        return self._widened(fits, block, self.long_tail) if self.long_tail else fits
+
+    def _widened(self, fits: Fits, block: GenotypeBlock, tail: ShuffledSum) -> Fits:
+        tested, covariates = np.flatnonzero(fits.testable), self.basis[:, :-1].astype(np.float32)
+
+        def adjusted(rows: Ints) -> Array:
+            centred = block.take(tested[rows]).dense(center=True)
+            return np.asarray(centred - (centred @ covariates) @ covariates.T)
+
+        t = np.abs(fits.beta) / fits.standard_error
+        freedom = np.maximum(block.n_called[tested] - covariates.shape[1], 1)
+        # The shuffled sum is scaled by the residuals with no variant fitted, and t by those with.
+        score = t / np.sqrt(1 + t * t / freedom)
+        honest = tail.honest_z(score, adjusted)
+        rows = np.flatnonzero(honest < score)
+        error, neg_log10_p = fits.standard_error.copy(), fits.neg_log10_p.copy()
+        error[rows] = np.abs(fits.beta[rows]) / honest[rows]
+        neg_log10_p[rows] = np.minimum(neg_log10_p_from_z(honest[rows]), neg_log10_p[rows])
+        curves = fits.curves.with_normal(
+            rows, fits.beta[rows] / self.scale, error[rows] / self.scale
+        )
+        return replace(fits, standard_error=error, neg_log10_p=neg_log10_p, curves=curves)
 
 
 class LogisticNull:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bhgen_cli.arrays import Array, Floats, Ints
-from bhgen_cli.kernels.brsvd_tail import two_sided_tail
-from bhgen_cli.models.brsvd.saddlepoint import log_two_sided_p
+from bhgen_cli.kernels.shuffled_tail import two_sided_tail
 from bhgen_cli.models.panels import cached_slices
-from bhgen_cli.models.special import Z_95
+from bhgen_cli.models.saddlepoint import log_two_sided_p
+from bhgen_cli.models.special import LN10, Z_95, z_from_neg_log10_p
 
 # The normal tail is kept unless Edgeworth's series says that it is too small by this share.
 _TOLERATED = 0.1
@@ -113,3 +113,10 @@ class ShuffledSum:
                 # Replacement adds kurtosis in proportion to that of the side drawn from.
                 fixed, drawn = pair if kurtosis[index] > self.kurtosis else pair[::-1]
                 yield rows[index], _Draws.of(fixed, drawn).log_p(z[rows[index]] - _SLACK)
+
+    def honest_z(self, z: Floats, weights: Callable[[Ints], Array]) -> Floats:
+        """Each |z|, lowered where need be until its normal tail is that of the shuffled sum."""
+        honest = z.copy()
+        for row, log_p in self.heavy_tails(z, weights):
+            honest[row] = np.clip(z_from_neg_log10_p(-log_p / LN10), 0.1, z[row])
+        return honest

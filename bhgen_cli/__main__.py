@@ -15,11 +15,15 @@ class _HidePandasFromArrow:
 
 
 def _keep_freed_memory() -> None:
-    """glibc would hand each block's arrays back to the system, which zeroes them for the next."""
+    """glibc would hand each block's arrays back to the system, which zeroes them for the next.
+
+    With one heap, what a thread frees also serves the others.
+    """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, most_heaps = -1, -3, -8
         mallopt(trim_threshold, 128 << 20)
         mallopt(mmap_threshold, 32 << 20)
+        mallopt(most_heaps, 1)
 
 
 def main() -> None:

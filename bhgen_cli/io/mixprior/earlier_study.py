@@ -119,21 +119,22 @@ class _Gwas:
 
     def __init__(self, path: Path, columns: tuple[str, ...], ledger: Ledger) -> None:
         # Its unusable rows are not variants of this study, so they are counted and not listed.
-        own = Ledger()
-        self.path, self.stats = path, read_sumstats(path, columns, own)
+        own = Ledger(ledger.threads)
+        stats = read_sumstats(path, columns, own)
+        self.path, self.variants = path, stats.variants
+        self.z, self.neg_log10_p = stats.z, stats.neg_log10_p
         for (_, reason), number in own.dropped_by_reason().items():
             own.info(f"{path}: {number:,} row(s) not used: {reason}.")
         own.dropped.clear()
         own.counts.clear()
         ledger.absorb(own)
         ledger.info("The earlier GWAS must share no samples with this study.")
-        self.index = VariantIndex(self.stats.variants)
 
     @property
     def strands_matter(self) -> bool:
         """Whether it has any A/T or C/G SNP, or might have."""
-        alleles = join("", self.stats.variants.ref, self.stats.variants.alt)
-        unsure = alleles.null_count > self.stats.variants.alt.null_count
+        alleles = join("", self.variants.ref, self.variants.alt)
+        unsure = alleles.null_count > self.variants.alt.null_count
         return unsure or bool((index_in(alleles, text(["AT", "TA", "CG", "GC"])) >= 0).any())
 
     def join(self, variants: Variants) -> Joined:
@@ -142,14 +143,15 @@ class _Gwas:
 
 class _JoinedGwas:
     def __init__(self, gwas: _Gwas, variants: Variants) -> None:
-        self.gwas, self.variants, self.match = gwas, variants, gwas.index.match(variants)
+        self.gwas, self.variants, self.index = gwas, variants, VariantIndex(gwas.variants)
+        self.match = self.index.match(variants)
 
     def check(self, ledger: Ledger) -> None:
         found = self.match.row >= 0
         # Strands and reference alleles change between builds, and with them directions of effect.
         cure = "Lift it over, or match by id alone: --prior-gwas-columns base_pair_location=none."
-        gwas = self.gwas
-        check_overlap(gwas.path, gwas.index, self.variants, int(found.sum()), ledger, cure)
+        check_overlap(self.gwas.path, self.index, self.variants, int(found.sum()), ledger, cure)
+        self.index = VariantIndex(self.gwas.variants)  # frees the sorted keys
         if (doubtful := np.sum(found & self.match.palindromic)) and not self.strands_agree():
             ledger.info(
                 f"The two studies may be on different strands, so {doubtful:,} A/T and C/G SNPs "
@@ -160,7 +162,7 @@ class _JoinedGwas:
         return self.match.strands_agree
 
     def evidence(self, strands_agree: bool) -> PriorEvidence:
-        stats, row = self.gwas.stats, self.match.row
+        gwas, row = self.gwas, self.match.row
         sign = self.match.sign_as_written if strands_agree else self.match.sign
-        z: Floats = np.nan_to_num(stats.z[row]) * sign
-        return PriorEvidence(np.where(row >= 0, stats.neg_log10_p[row], np.nan), z)
+        z: Floats = np.nan_to_num(gwas.z[row]) * sign
+        return PriorEvidence(np.where(row >= 0, gwas.neg_log10_p[row], np.nan), z)

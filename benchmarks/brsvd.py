@@ -31,12 +31,7 @@ def rows(work, quick):
     binary = write_study(work / "binary", 697, 24_487, binary=True)
     yield Row("The same, binary trait", analyse(binary))
     yield Row("The same, binary trait, `--engine mcmc`", analyse(binary, "--engine", "mcmc"))
-    wide = write_study(work / "wide", 500, 400_000)
-    row = against_gemma("500 × 400,000", wide)
-    yield row
-    two = analyse(wide, "--threads", 2)
-    gain = row.ours.wall / two.wall
-    yield Row("The same, two threads", two, "one thread, wall time", gain, "1.7×", gain >= 1.7)
+    yield against_gemma("500 × 400,000", write_study(work / "wide", 500, 400_000))
     iterated = write_study(work / "iterated", 10_000, 20_000)
     yield Row("10,000 × 20,000, `--solver iterative`", analyse(iterated, "--solver", "iterative"))
 

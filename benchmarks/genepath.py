@@ -1,6 +1,6 @@
 """genepath on the thesis's design, against JAGS, and at the size of a large study."""
 
-import json
+import numpy as np
 
 from benchmarks.harness import Row, bhgen, fresh_seed, rscript
 from tests.helpers import table
@@ -70,10 +70,6 @@ def _analyse(prefix, *options):
     return bhgen("genepath", "--config", f"{prefix}.toml", "--out", f"{prefix}.fit", *options)
 
 
-def _record(prefix):
-    return json.loads(prefix.with_name(f"{prefix.name}.fit.run.json").read_text())
-
-
 def _against_jags(work, sweeps):
     """All SNPs are rare, which is JAGS's best case. Only its sampling is timed, but all of ours."""
     sizes = ["--preset", "paper", "--max-maf", 0.01, "--pathways", 12, "--format", "vcf"]
@@ -81,7 +77,7 @@ def _against_jags(work, sweeps):
     ours = _analyse(prefix, "--prune-r2", 1)
     speed = table(f"{prefix}.fit.parameters.tsv").ess.min() / ours.cpu
     settings = f"prefix <- '{prefix}'; sweeps <- {sweeps}; model <- '{JAGS_MODEL}'"
-    label = "genepath: the thesis's sizes with every SNP rare, by least effective samples a second"
+    label = "The thesis's sizes with every SNP rare, by least effective samples a second"
     if (jags := rscript(settings + JAGS_RUN, ["rjags"])) is None:
         return Row(label, ours)
     peer_speed, milliseconds = map(float, jags.stdout.split()[-2:])
@@ -92,27 +88,33 @@ def _against_jags(work, sweeps):
 
 
 def rows(work, quick):
-    yield Row("genepath: 200 sets, 16 SNPs, 5 genes", _analyse(_simulate(work, "small")))
+    yield Row("200 sets, 16 SNPs, 5 genes", _analyse(_simulate(work, "small")))
     yield _against_jags(work, 300 if quick else 1500)
     for pathways in (4,) if quick else (4, 860):
         ours = _analyse(_simulate(work, "thesis", "--preset", "paper", "--pathways", pathways))
-        label = f"genepath: 708 sets of 3, 12 covariates, 384 SNPs, 38 genes, {pathways} pathways"
+        label = f"708 sets of 3, 12 covariates, 384 SNPs, 38 genes, {pathways} pathways"
         yield Row(label, ours, target="converged in 60 s", met=ours.cpu < 60)
 
 
-def _large(work, people, variants):
-    sizes = ["--sets", people // 2, "--controls", 1, "--variants", variants]
-    return _simulate(work, f"large{people}", *sizes, "--genes", variants // 10, "--format", "bed")
+def _large(work, people, inclusion):
+    """With half as many SNPs as people, ten to a gene."""
+    sizes = ["--sets", people // 2, "--variants", people // 2, "--genes", people // 20]
+    options = ["--controls", 1, "--inclusion", inclusion, "--format", "bed"]
+    prefix = _simulate(work, "large", *sizes, *options)
+    effects = np.count_nonzero(table(f"{prefix}.truth.tsv").beta)
+    return prefix, f"{people:,} people, {people // 2:,} SNPs, {effects} with an effect"
 
 
 def large_rows(work):
     costs = []
-    for people, variants in ((2_500, 1_250), (10_000, 5_000)):
-        prefix = _large(work, people, variants)
+    for people in (2_500, 10_000):
+        prefix, label = _large(work, people, 0)
+        ours = _analyse(prefix, "--iterations", 64)
+        costs.append(ours.stages["fit"] / people**2)
+    growth = costs[1] / costs[0]
+    label += f", `--iterations 64`: a genotype costs {growth:.1f}× what it does with 2,500 people"
+    yield Row(label, ours, target="linear", met=growth < 2)
+    for people, inclusion in ((10_000, 0.002), (2_500, 0.05)):
+        prefix, label = _large(work, people, inclusion)
         ours = _analyse(prefix)
-        sweeps = _record(prefix)["diagnostics"]["iterations"]
-        costs.append(ours.stages["fit"] / sweeps / (people * variants))
-        label = f"genepath: {people:,} people, {variants:,} SNPs, {variants // 10} genes"
-        linear = costs[-1] < 2 * costs[0]
-        target = f"converged, 2 GB, linear (a sweep costs {costs[-1] / costs[0]:.1f}× a genotype)"
-        yield Row(label, ours, target=target * (len(costs) > 1), met=linear and ours.peak_mb < 2000)
+        yield Row(label, ours, target="converged, under 2 GB", met=ours.peak_mb < 2000)

@@ -51,7 +51,7 @@ def scan_rows(work, quick):
     command, genes = simulate(prefix, 2000, 2000, 20, *plain), 300 if quick else 2000
     skat = rscript(SKAT.format(prefix=prefix, genes=genes), packages=["SKAT"])
     peer = skat and float(skat.stdout.split()[-1]) * 2000 / genes
-    ours, name = bhgen(*command), "ibri --scan, 2,000 people, 2,000 genes of 20"
+    ours, name = bhgen(*command), "`--scan`, 2,000 people, 2,000 genes of 20"
     ratio = peer and peer / ours.cpu
     yield Row(f"{name}, PLINK 1", ours, "SKAT (tests only)", ratio, "2×", ratio and ratio >= 2)
     if quick or not have("plink2"):
@@ -73,12 +73,12 @@ def scan_rows(work, quick):
 
 def rows(work, quick):
     small = simulate(work / "small", 500, 5, 10, "--enrichment", 1)
-    yield Row("ibri, 500 people, 5 genes of 10, joint", bhgen(*small))
+    yield Row("500 people, 5 genes of 10, joint", bhgen(*small))
     if (data := SHARED / "data" / "bvs-example").is_dir():
         inputs = ["--vcf", data / "RareData.vcf", "--pheno", data / "RareData.pheno.tsv"]
         ours = bhgen("ibri", *inputs, "--out", work / "rare", "--seed", fresh_seed())
-        yield within("ibri, RareData, 1,912 × 134", ours, 5)
-    name = "ibri, 1,356 people, 473 variants, 114 genes, 10 annotations, joint"
+        yield within("RareData, 1,912 × 134", ours, 5)
+    name = "1,356 people, 473 variants, 114 genes, 10 annotations, joint"
     yield within(name, pathway_study(work), 15)
     yield from scan_rows(work, quick)
 
@@ -88,7 +88,7 @@ def large_rows(work):
     for genes in (1800, 18_000):
         settings = ["--causal-genes", genes // 900, "--effect", 0.6, "--enrichment", 1]
         ours = bhgen(*simulate(work / "exome", 20_000, genes, 28, *settings, "--format", "bed"))
-        name = f"ibri --scan, 20,000 people, {genes:,} genes, {28 * genes:,} variants"
+        name = f"`--scan`, 20,000 people, {genes:,} genes, {28 * genes:,} variants"
         if earlier is None:
             yield Row(name, ours)
         else:

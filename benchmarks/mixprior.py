@@ -134,6 +134,3 @@ def large_rows(work):
     ours = bhgen("mixprior", "--config", f"{prefix}.toml")
     label = f"{study}, 10 covariates, with an earlier GWAS"
     yield Row(label, ours, target="under 1 GB", met=ours.peak_mb < 1000)
-    two = bhgen("mixprior", "--config", f"{prefix}.toml", "--threads", 2)
-    gain = ours.wall / two.wall
-    yield Row("The same on two threads", two, "one thread, by the clock", gain, "1.7×", gain >= 1.7)

@@ -19,7 +19,7 @@ def start_up():
 def two_threads(label, command, config):
     one, two = (bhgen(command, "--config", config, "--threads", threads) for threads in (1, 2))
     ratio = one.wall / two.wall
-    return Row(f"{label}, two threads", two, "one thread, elapsed", ratio, "1.7×", ratio >= 1.7)
+    return Row(f"{label}: two threads", two, "one thread, elapsed", ratio, "1.7×", ratio >= 1.7)
 
 
 def four_shards(label, command, arguments, work):
@@ -70,7 +70,11 @@ def rows(work, quick):
     yield start_up()
     yield huge_report(work, 100_000 if quick else 10_000_000)
     for command, options in {} if quick else LONG_JOBS.items():
-        yield two_threads(f"`{command}`", command, simulated(work, command, options))
+        yield two_threads(
+            f"`{command} {options.removesuffix(' --format bed')}`",
+            command,
+            simulated(work, command, options),
+        )
 
 
 def large_rows(work):

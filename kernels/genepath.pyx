@@ -25,6 +25,8 @@ include "genepath_levels.pxi"
 # While fading, the costly updates of slots and of the pathway level run only on some steps.
 cdef double EXACT_SHARE = 0.125
 cdef int CARRY_PERIOD = 4
+# The pathway level costs the square of the genes, and feels a small share of them little.
+cdef int GENES_FOR_EACH_FADED = 40
 
 
 cdef class Sampler(LevelMoves):
@@ -102,6 +104,7 @@ cdef class Sampler(LevelMoves):
         chance of inclusion by e^rarity. Then the genes `nearby` move, and all others if `whole`.
         """
         cdef Py_ssize_t step, k
+        cdef Py_ssize_t period = max(1, self.n_genes // (GENES_FOR_EACH_FADED * nearby.shape[0]))
         cdef double work = 0
         with nogil:
             self._constrain(slots, &path[0, 0], typical)
@@ -115,9 +118,9 @@ cdef class Sampler(LevelMoves):
                 work += self.log_likelihood + self._log_prior_of_path(slots)
                 if path[step, 3]:
                     self._light_sweep()
-                elif path[step, 1] > 0 or path[step, 2] > 0:
+                elif step % period == 0 and (path[step, 1] > 0 or path[step, 2] > 0):
                     # β is being freed or its prior tilted, and the level above must keep up.
-                    self.update_hierarchy(step % CARRY_PERIOD == 0)
+                    self.update_hierarchy(step % (CARRY_PERIOD * period) == 0)
                 for k in range(nearby.shape[0]):
                     self._update_nearby(nearby[k])
         return work

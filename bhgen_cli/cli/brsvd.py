@@ -11,7 +11,7 @@ from bhgen_cli.arrays import Floats
 from bhgen_cli.cli.run import Run
 from bhgen_cli.errors import UsageError
 from bhgen_cli.io.genotypes import GenotypeOptions
-from bhgen_cli.io.study import Study, load_study
+from bhgen_cli.io.study import load_study
 from bhgen_cli.io.traits import TraitOptions
 from bhgen_cli.mcmc.chains import EngineOptions
 from bhgen_cli.models.brsvd.analysis import Analysis, VariantResults
@@ -49,7 +49,8 @@ def command(
         options = replace(options, solver="decomposition")
     with run.stage("read"):
         study = load_study(genotypes, traits, run)
-    _check_size(study, genotypes, options)
+    if n_variants := study.genotypes.size_hint:  # too large a study is refused before it is read
+        choose_method(Shape(len(study.ids), n_variants, genotypes.dosage), options)
     run.stop_if_dry(
         f"Would regress {study.trait_name} on all variants in {len(study.ids):,} people."
     )
@@ -71,14 +72,6 @@ def command(
     with run.stage("variants"):
         leading = _write_variants(run, analysis.variants(), genome.shape.n_variants)
     _conclude(run, analysis, leading)
-
-
-def _check_size(study: Study, genotypes: GenotypeOptions, options: BrsvdOptions) -> None:
-    """Refuses too large a study before reading it, where its size is known."""
-    chosen = genotypes.extract or genotypes.exclude or genotypes.region
-    n_variants = study.genotypes.size_hint
-    if n_variants and not (chosen or genotypes.min_maf or genotypes.max_maf < 0.5):
-        choose_method(Shape(len(study.ids), n_variants, genotypes.dosage), options)
 
 
 def _columns(results: VariantResults) -> dict[str, Any]:

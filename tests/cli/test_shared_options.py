@@ -147,3 +147,17 @@ def test_a_jobs_allocation_limits_threads_and_memory(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "300")
     assert (available_threads(), available_memory()) == (1, 300 * 2**20)
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        ("mixprior", ["--samples", 8, "--prior", "none", "--format", "bed"]),
+        ("mixprior", ["--samples", 8, "--prior", "none", "--format", "vcf"]),
+        ("quantile-rank", []),
+    ],
+)
+def test_more_variants_than_the_job_can_hold_are_refused(bhgen, monkeypatch, command, options):
+    bhgen("simulate", command, "--variants", 60_000, *options, "--out", "s")
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "105")
+    assert "GB of memory, and this job" in bhgen(command, "--config", "s.toml", status=1).stderr

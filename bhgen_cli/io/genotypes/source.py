@@ -59,9 +59,10 @@ class GenotypeSource:
 
     @property
     def size_hint(self) -> int | None:
-        """The number of variants before filters, where the format tells it."""
-        sizes = [reader.n_variants for reader in self.readers]
-        return None if None in sizes else sum(size or 0 for size in sizes)
+        """About how many variants there are. None if the format or a choice of them hides it."""
+        sizes, o = [reader.n_variants for reader in self.readers], self.filter.options
+        chosen = o.extract or o.exclude or o.region or o.min_maf or o.max_maf < 0.5 or self.shard
+        return None if chosen or None in sizes else sum(size or 0 for size in sizes)
 
     def take_samples(self, rows: Ints) -> "GenotypeSource":
         return replace(

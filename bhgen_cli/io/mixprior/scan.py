@@ -20,9 +20,11 @@ from bhgen_cli.models.mixprior.curves import Curves
 from bhgen_cli.models.mixprior.likelihood import NullModel, null_model
 from bhgen_cli.models.mixprior.scan import Scan
 from bhgen_cli.models.regression import has_long_tails
+from bhgen_cli.resources import require_memory
 from bhgen_cli.variants import Variants
 
 _SEPARATED = 500
+_BYTES_A_VARIANT = 550
 _UNTESTABLE = "no information once covariates and missing calls are allowed for"
 
 
@@ -57,9 +59,18 @@ def open_scan(
     return _Summary(estimates.sumstats, estimates, traits, genotypes, shard, ledger)
 
 
+def _require_room(variants: int) -> None:
+    require_memory(
+        1e8 + _BYTES_A_VARIANT * variants,
+        f"Fitting {variants:,} or more variants",
+        "Give the job more, or choose fewer with --region or --min-maf.",
+    )
+
+
 class _Genotypes:
     def __init__(self, study: Study, ledger: Ledger) -> None:
         self.study, self.ledger = study, ledger
+        _require_room(study.genotypes.size_hint or 0)
         self.null = null_model(study.design.matrix, study.trait, study.binary)
         if not study.binary and has_long_tails(self.null.fit.residuals):
             ledger.info(
@@ -75,9 +86,10 @@ class _Genotypes:
         return Variants.concat([block.variants for block in self.study.genotypes.blocks()])
 
     def scan(self, prior: Curves, threads: int) -> Scan:
-        parts = []
+        parts, count = [], 0
         for part, dropped in self.study.genotypes.map(lambda b: self._test(b, prior), threads):
             parts.append(part)
+            _require_room(count := count + len(part))
             self.ledger.drop("variant", dropped.id, _UNTESTABLE)
         if not parts:
             nothing = GenotypeBlock.from_counts(np.empty((0, len(self.study.trait)), np.int8))
@@ -130,6 +142,7 @@ class _Summary:
         self.stats = self.estimates.stats
         if shard:
             self.stats = self.stats.take(shard.slice(len(self.stats)))
+        _require_room(len(self.stats))
         if shard and shard.index > 1:
             # Every shard reads the whole file, so the first alone counts what the filters remove.
             own.counts = Counter(

@@ -20,11 +20,13 @@ from bhgen_cli.io.tables.read import ShortRow, map_batches
 from bhgen_cli.io.vcf_sites import is_vcf
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.special import z_from_neg_log10_p
+from bhgen_cli.resources import require_memory
 from bhgen_cli.text import take
 from bhgen_cli.variants import with_codes_named
 
 # Published files do hold the odd damaged line. More than this, and the layout itself is in doubt.
 MOST_SHORT_ROWS = 0.01
+_BYTES_A_ROW = 250
 # The rows of a PLINK or REGENIE file that test the variant rather than a covariate.
 VARIANT_TESTS = ("(?i:ADD)", "ALLELIC", "ADD-(CONDTL|WGR|WGR-.*)|DOM|REC|HET")
 # GWAS-SSF fixes its first columns. Its 25 is not PLINK's, which is the ends of X.
@@ -72,6 +74,8 @@ def _table_batches(path: Path, header: tuple[str, ...], ledger: Ledger) -> Itera
         last_line = batch.lines[-1] if len(batch) else last_line
         if len(short) > MOST_SHORT_ROWS * n_rows:
             raise short[0].error
+        what = f"Reading {n_rows:,} or more rows of {path}"
+        require_memory(1e8 + _BYTES_A_ROW * n_rows, what, "Give the job more.")
         yield batch
     if short and short[-1].line > last_line:
         raise DataError(

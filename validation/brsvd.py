@@ -145,7 +145,8 @@ def permutations(people):
     ):
         name = f"Sequenced people, {kind} trait"
         studies = [people.with_trait(draw(size=n)) for _ in range(traits)]
-        closed = np.array([analyse(study).p_perm for study in studies])
+        results = [analyse(study) for study in studies]
+        closed, tested = np.array([(r.p_perm, r.p_value) for r in results]).swapaxes(0, 1)
         real = analyse(studies[0], permutations=10_000).p_perm
         ratios = (closed[0] / real)[(real > 0.002) & (real < 0.05)]
         yield Check(
@@ -154,3 +155,4 @@ def permutations(people):
         yield Check(f"{name}: lowest such ratio", ratios.min(), low=0.5)
         yield Check(f"{name}: share of p_perm < 0.05", np.mean(closed < 0.05), high=0.06)
         yield Check(f"{name}: share of p_perm < 0.001", np.mean(closed < 0.001), high=0.0015)
+        yield Check(f"{name}: share of p < 0.001", np.mean(tested < 0.001), high=0.0015)

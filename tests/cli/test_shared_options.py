@@ -27,7 +27,7 @@ def names(folder):
 
 
 def test_help_lists_the_commands_without_importing_numpy():
-    code = "from bhgen_cli.cli.main import *; run_program(['--help']); print(sorted(sys.modules))"
+    code = "import sys, bhgen_cli.cli.main as m; m.run_program(['--help']); print([*sys.modules])"
     shown = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert all(name in shown for name in ANALYSES)
     assert "'numpy'" not in shown

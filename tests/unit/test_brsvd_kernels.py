@@ -8,9 +8,9 @@ from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.kernels.shuffled_tail import two_sided_tail
 from bhgen_cli.models.brsvd.association import _BernoulliSums
 from bhgen_cli.models.brsvd.lanczos import Lanczos
-from bhgen_cli.models.brsvd.permutation import _Draws
 from bhgen_cli.models.panels import Panel, panel_size, panels_of
 from bhgen_cli.models.saddlepoint import log_two_sided_p
+from bhgen_cli.models.shuffled_sum import _Draws
 from tests.reference.brsvd import centred
 
 

@@ -1,5 +1,7 @@
 """genepath on the thesis's design, against JAGS, and at the size of a large study."""
 
+import json
+
 import numpy as np
 
 from benchmarks.harness import Row, bhgen, fresh_seed, rscript
@@ -106,15 +108,14 @@ def _large(work, people, inclusion):
 
 
 def large_rows(work):
+    """The second takes about half an hour."""
     costs = []
-    for people in (2_500, 10_000):
-        prefix, label = _large(work, people, 0)
-        ours = _analyse(prefix, "--iterations", 64)
-        costs.append(ours.stages["fit"] / people**2)
-    growth = costs[1] / costs[0]
-    label += f", `--iterations 64`: a genotype costs {growth:.1f}× what it does with 2,500 people"
-    yield Row(label, ours, target="linear", met=growth < 2)
-    for people, inclusion in ((10_000, 0.002), (2_500, 0.05)):
+    for people, inclusion in ((2_500, 0.05), (10_000, 0.002)):
         prefix, label = _large(work, people, inclusion)
         ours = _analyse(prefix)
-        yield Row(label, ours, target="converged, under 2 GB", met=ours.peak_mb < 2000)
+        record = json.loads(prefix.with_suffix(".fit.run.json").read_text())
+        costs.append(ours.stages["sample"] / record["diagnostics"]["iterations"] / people**2)
+        if len(costs) > 1:
+            label += f": a sweep costs {costs[1] / costs[0]:.1f}× as much for each genotype"
+        met = ours.peak_mb < 2000 and costs[-1] < 2 * costs[0]
+        yield Row(label, ours, target="converged, linear, under 2 GB", met=met)

@@ -93,8 +93,7 @@ def command(
             f"Would fit {len(used):,} variants in {len(members.genes):,} genes and "
             f"{len(sets.names):,} pathways, in {block.n_samples:,} samples."
         )
-    with run.stage("fit"):
-        result = fit(data, prior, [sets.names[k] for k in terms], run.sampling(chains))
+    result = fit(data, prior, [sets.names[k] for k in terms], run.sampling(chains), run.stage)
     _write(run, block, members.genes, sets, prior, result)
 
 

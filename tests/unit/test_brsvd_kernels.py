@@ -90,7 +90,8 @@ def test_far_tail_of_draws_is_close_to_the_binomial(z):
     draws = _Draws(np.array([n**-0.5]), np.array([float(n)]), values, shares, 0.035**2)
     sums = (np.arange(n + 1) - n * share) / (sd * n**0.5)
     tails = stats.norm.sf(z, sums, 0.035) + stats.norm.cdf(-z, sums, 0.035)
-    assert 1 <= draws.p_value(z) / (stats.binom.pmf(np.arange(n + 1), n, share) @ tails) < 1.1
+    exact = stats.binom.pmf(np.arange(n + 1), n, share) @ tails
+    assert 1 <= np.exp(draws.log_p(z)) / exact < 1.1
 
 
 def test_saddlepoint_follows_enumeration_where_the_normal_fails():

@@ -1,6 +1,7 @@
 """Samples the posterior, measures the nulls that the chains miss, and gathers the results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -44,17 +45,25 @@ def memory_needed(n_people: int, sizes: Ints, n_pathways: int, chains: int) -> f
     return genotypes + averages + 8.0 * n_genes * (6 * n_genes + 80_000)
 
 
-def fit(data: Data, prior: Prior, term_names: Sequence[str], sampling: Sampling) -> Fit:
+def fit(
+    data: Data,
+    prior: Prior,
+    term_names: Sequence[str],
+    sampling: Sampling,
+    stage: Callable[[str], AbstractContextManager[object]] = nullcontext,
+) -> Fit:
     n_genes = len(prior.sizes)
     sets, row = _distinct_sets(np.column_stack([np.ones(n_genes, np.bool_), prior.member]))
     problem = Problem(data, prior, find_links(data.genotypes, prior.variant), sets)
-    samples, chains = _sample(problem, term_names, sampling)
+    with stage("sample"):
+        samples, chains = _sample(problem, term_names, sampling)
     means, estimates = Averages.split(samples.means, problem), Estimates.of(samples, problem)
 
     most_steps = min(_MOST_STEPS, max(256, 2 * (sampling.iterations or _MOST_STEPS)))
     typical = np.log(np.maximum(means.effect, 1e-9)) if prior.model == 1 else means.effect
     fader = Fader(problem, [chain.state for chain in chains], typical, most_steps)
-    nulls = Nulls(fader, estimates, sampling)
+    with stage("nulls"):
+        nulls = Nulls(fader, estimates, sampling)
     slots, groups = nulls.slots, Measured.concat(nulls.genes, nulls.sets).take(row)
     # No part of the study is less likely to be null than the whole.
     groups.evidence.log_post_null[0] = groups.evidence.log_post_null.min()

@@ -31,6 +31,7 @@ class Timing:
     peak_mb: float
     stdout: str = ""
     stages: dict = field(default_factory=dict)
+    converged: bool = True
 
 
 @dataclass(frozen=True)
@@ -46,15 +47,16 @@ class Row:
 
     def row(self):
         stages = {k: v for k, v in self.ours.stages.items() if k != "total" and v >= 0.05}
+        met = self.met and self.ours.converged
         cells = [
-            self.work,
+            self.work + ("" if self.ours.converged else " (did not converge)"),
             f"{self.ours.cpu:.2f}",
             f"{self.ours.peak_mb:,.0f}",
             ", ".join(f"{name} {seconds:.1f}" for name, seconds in stages.items()),
             self.peer or "",
             "" if self.ratio is None else f"{self.ratio:,.{1 if self.ratio < 100 else 0}f}×",
             self.target or "",
-            "" if self.met is None or not self.target else "met" if self.met else "**missed**",
+            "" if self.met is None or not self.target else "met" if met else "**missed**",
         ]
         return "| " + " | ".join(cells) + " |"
 
@@ -78,9 +80,10 @@ def measure(argv, **settings):
             check=False,
             **settings,
         )
-        if result.returncode:
+        unconverged = argv[0] == PROGRAM and result.returncode == 3
+        if result.returncode and not unconverged:
             raise RuntimeError(f"{argv} failed:\n{result.stdout[-1000:]}{result.stderr[-2000:]}")
-        return Timing(*json.load(figures), result.stdout)
+        return Timing(*json.load(figures), result.stdout, converged=not unconverged)
 
 
 def bhgen(*arguments, **settings):

@@ -123,7 +123,9 @@ def _strong_ld(counts):
         first, second = (fit_arrays(counts, gene, is_case, stratum, model, seed=s) for s in (1, 2))
         label = f"Model {model}, a strong signal on LCT in three unpruned genes:"
         yield Check(
-            f"{label} runs converged", first.samples.converged + second.samples.converged, low=2
+            f"{label} runs converged",
+            sum(fit.samples.converged and fit.precise for fit in (first, second)),
+            low=2,
         )
         gap = np.abs(first.slots.evidence.post_prob - second.slots.evidence.post_prob).max()
         yield Check(f"{label} largest gap between two seeds in a probability", gap, high=0.04)

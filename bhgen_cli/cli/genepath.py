@@ -196,6 +196,13 @@ def _write(
     )
     run.write_parameters(result.samples.parameters())
     run.record_chains(result.samples)
+    if not result.precise:
+        run.diagnostics["converged"] = False
+        run.unconverged |= run.resolved["iterations"] is None
+        run.warn(
+            "Some very large Bayes factors have more Monte Carlo error than their target. "
+            "log10_bf_mcse gives the error of each."
+        )
     run.diagnostics["global_log10_bf_mcse"] = result.study.log10_bf_mcse[0]
     _conclude(run, gene_table, result)
 

@@ -12,6 +12,7 @@ FREQUENCIES = np.array([0.3, 0.3, 0.28, 0.2, 0.03])
 
 def assert_matches(result, exact, gene):
     assert result.samples.converged
+    assert result.precise
     for g in range(gene.max() + 1):
         slots = np.flatnonzero(gene == g)
         evidence = result.genes.evidence

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class Fit:
     study: Measured
     sizes: tuple[ModelSizes, ModelSizes]
     samples: Samples
+    # Whether every path to a rare null met its precision.
+    precise: bool
 
 
 def memory_needed(n_people: int, sizes: Ints, n_pathways: int, chains: int) -> float:
@@ -79,7 +81,8 @@ def fit(
         groups.take(slice(1, None)),
         study,
         model_sizes(prior, Averages.split(samples.batches, problem), study.evidence),
-        replace(samples, converged=samples.converged and nulls.precise),
+        samples,
+        nulls.precise,
     )
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bhgen_cli.arrays import Floats, Ints, Text
 from bhgen_cli.mcmc.diagnostics import r_hat_and_ess
-from bhgen_cli.models.special import LN10, Z_95, expit, logit, z_from_neg_log10_p
+from bhgen_cli.models.special import Z_95, z_from_neg_log10_p
 
 Level = Literal["global", "pathway", "annotation", "gene", "variant"]
 EVIDENCE = ("none", "weak", "positive", "strong", "very strong")
@@ -64,10 +64,6 @@ class Parameter:
 def evidence_grade(log10_bf: Floats) -> Ints:
     """Indices into `EVIDENCE`, the scale of Kass and Raftery (1995)."""
     return np.searchsorted(_EVIDENCE_STARTS, log10_bf, side="right")
-
-
-def posterior_probability(prior: ArrayLike, log10_bf: ArrayLike) -> Floats:
-    return expit(logit(prior) + LN10 * np.asarray(log10_bf))
 
 
 def highest(values: Floats, count: int) -> Ints:

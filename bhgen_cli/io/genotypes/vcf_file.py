@@ -24,11 +24,6 @@ _FIXED_COLUMNS = 9
 Pieces = Iterator[tuple[bytes, int]]
 
 
-def check_vcf(path: Path, ledger: Ledger) -> None:
-    """Refuses, with the cause, a file that is empty, cut short or has no proper header."""
-    VcfFile(path, ledger)
-
-
 class VcfFile:
     def __init__(self, path: Path, ledger: Ledger) -> None:
         require_file(path, ledger)

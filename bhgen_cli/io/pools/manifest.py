@@ -30,7 +30,6 @@ class Manifest:
     rows: Ints  # into `listed`
     people: Ints
     pools: Pools
-    covariate_names: tuple[str, ...]
     alignments: list[Path] | None
 
     @property
@@ -94,7 +93,7 @@ def read_manifest(path: Path, ploidy: int, covariates: Sequence[str], ledger: Le
     )
     ledger.count("pools", len(rows))
     files = [path.parent / Path(name) for name in table.text(bam).to_pylist()] if bam else None
-    return Manifest(path, listed, rows, people, pools, design.names, files)
+    return Manifest(path, listed, rows, people, pools, files)
 
 
 def _pool_names(table: Table, column: str) -> list[str]:

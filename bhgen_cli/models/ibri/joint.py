@@ -111,7 +111,7 @@ class _Posterior:
         self.ensemble, self.samples = ensemble, samples
         self.problem, self.sampling = ensemble.target.problem, ensemble.sampling
         self.batches = ensemble.target.split(samples.batches)
-        self.chance, self.square, self.null, self.prior_chance = _mean(self.batches.chances)
+        self.chance, self.square, self.null, _ = _mean(self.batches.chances)
         self.log_odds = np.log(self.chance) - np.log(self.null)
         self.errors = _odds_error(self.batches.chances[:, :, 0])
         self.paths = Paths(ensemble, self.chance)

@@ -157,3 +157,10 @@ def test_a_bed_file_that_is_off_by_one_is_refused(tmp_path, start, end):
     (tmp_path / "a.bed").write_text("".join(f"1\t{p + start}\t{p + end}\n" for p in PLACES))
     with pytest.raises(DataError, match="off by one"):
         read_bed(tmp_path / "a.bed", Ledger()).check_overlap(genome("rs", PLACES), Ledger())
+
+
+def test_bed_split_by_spaces_keeps_its_lists_whole(tmp_path):
+    rows = ["chr3 100 900 a 0 + 100 900 0 2 50,70, 0,730", "chr3 20 60 b 0 - 20 60 0 2 5,9, 0,31"]
+    (tmp_path / "a.bed").write_text("\n".join(rows))
+    regions = read_bed(tmp_path / "a.bed", Ledger())
+    assert (regions.first.tolist(), regions.last.tolist()) == ([101, 21], [900, 60])

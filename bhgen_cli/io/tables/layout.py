@@ -84,6 +84,8 @@ def find_layout(path: Path, lines: list[str], expect: Iterable[str], header: boo
     if not any(line.width for line in split["\t"]):
         raise DataError(f"{path} is empty. Check the step that wrote it.")
     readings = {d: _read(split[d], d, expected, narrowest=2) for d in DELIMITERS}
+    if _commas_are_inside_cells(readings[" "]):
+        del readings[","]
     if _spaces_are_inside_cells(readings["\t"]):
         del readings[" "]
     best = max(filter(None, readings.values()), key=_merit, default=None)
@@ -186,6 +188,14 @@ def _spaces_are_inside_cells(by_tabs: _Reading | None) -> bool:
         return False
     lines = [by_tabs.top, *by_tabs.below]
     return len({tuple(len(c.split()) for c in line.cells[: line.width]) for line in lines}) > 1
+
+
+def _commas_are_inside_cells(by_spaces: _Reading | None) -> bool:
+    """BED may be split by spaces, and has lists of numbers from its ninth field on."""
+    return by_spaces is not None and all(
+        line.width >= 9 and line.cells[1].isdecimal() and line.cells[2].isdecimal()
+        for line in [by_spaces.top, *by_spaces.below]
+    )
 
 
 def _merit(reading: _Reading) -> tuple[bool, bool, bool, float]:

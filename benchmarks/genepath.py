@@ -108,7 +108,7 @@ def _large(work, people, inclusion):
 
 
 def large_rows(work):
-    """The second takes about half an hour."""
+    """The second takes from half an hour to several."""
     costs = []
     for people in (2_500, 10_000):
         prefix, label = _large(work, people, 0.002)

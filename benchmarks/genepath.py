@@ -118,6 +118,7 @@ def large_rows(work):
         if len(costs) > 1:
             label += f": a sweep costs {costs[1] / costs[0]:.1f}× as much for each genotype"
         met = ours.peak_mb < 2000 and costs[-1] < 2 * costs[0]
-        yield Row(label, ours, target="converged, linear, under 2 GB", met=met)
+        target = "converged, under 2 GB" + ", linear" * (len(costs) > 1)
+        yield Row(label, ours, target=target, met=met)
     prefix, label = _large(work, 2_500, 0.05)
     yield Row(label, _analyse(prefix), target="converged", met=True)

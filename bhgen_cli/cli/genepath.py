@@ -197,9 +197,7 @@ def _write(
     run.write_parameters(result.samples.parameters())
     run.record_chains(result.samples)
     if not result.precise:
-        run.diagnostics["converged"] = False
-        run.unconverged |= run.resolved["iterations"] is None
-        run.warn(
+        run.miss_target(
             "Some very large Bayes factors have more Monte Carlo error than their target. "
             "log10_bf_mcse gives the error of each."
         )

@@ -138,9 +138,14 @@ class Run(Ledger):
 
     def _warn_unconverged(self, subject: str) -> None:
         fixed = self.resolved.get("iterations") is not None
-        self.unconverged |= not fixed
         cure = "Raise --iterations, or leave it out." if fixed else "--iterations runs them longer."
-        self.warn(f"{subject} have not met the convergence targets. {cure}")
+        self.miss_target(f"{subject} have not met the convergence targets. {cure}")
+
+    def miss_target(self, warning: str) -> None:
+        """Sampling fell short. That sets the exit status, unless the user fixed its length."""
+        self.diagnostics["converged"] = False
+        self.unconverged |= self.resolved.get("iterations") is None
+        self.warn(warning)
 
     def conclude(self, summary: str, top: Columns | None = None, by: Floats | None = None) -> None:
         """What the run found, and a table whose first rows, or those highest in `by`, are shown."""

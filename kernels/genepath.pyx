@@ -7,14 +7,14 @@ within and between genes, and the moves of the pathway level and the covariates.
 import numpy as np
 
 from draws cimport accept, bit_generator, normal_above
-from libc.math cimport INFINITY, M_PI, cos, fabs, log1p, sin, sqrt
-from libc.stdint cimport int8_t, int64_t
+from libc.math cimport INFINITY, M_LN2, M_LOG2E, M_PI, cos, fabs, log1p, sin, sqrt
+from libc.stdint cimport int8_t, int16_t, int64_t, uint32_t
 from libc.string cimport memcpy
 from logistic cimport expit, log_add, softplus
 from normal cimport log_normal_cdf, log_normal_density
 from numpy.random cimport bitgen_t
 from numpy.random.c_distributions cimport random_standard_normal, random_standard_uniform
-from vector cimport exp, expf, hot, log, logf
+from vector cimport exp, hot, log, logf, wide
 
 include "genepath_likelihood.pxi"
 include "genepath_state.pxi"
@@ -22,6 +22,10 @@ include "genepath_snps.pxi"
 include "genepath_genes.pxi"
 include "genepath_levels.pxi"
 
+# A slot that is included less often than this is skipped in some sweeps.
+cdef double ALWAYS_VISITED = 0.12
+cdef int RESTLESS_PERIOD = 4
+cdef int MOST_REVISITS = 8
 # While fading, the costly updates of slots and of the pathway level run only on some steps.
 cdef double EXACT_SHARE = 0.125
 cdef int CARRY_PERIOD = 4
@@ -40,14 +44,23 @@ cdef class Sampler(LevelMoves):
         cdef Py_ssize_t g, s
         self.rebuild()
         for s in range(self.n_slots):
-            self.update_slot_quickly(s)
+            if self.uniform() * ALWAYS_VISITED < self.usual_sign[s, 0] + self.usual_sign[s, 1]:
+                self.update_slot_quickly(s)
         self.update_covariates()
         for g in range(self.n_genes):
             self.jump(g)
             self.update_beta(g)
         self.update_hierarchy(True)
 
-    def run(self, Py_ssize_t sweeps):
+    cdef void _revisit(self, const int64_t[::1] slots) noexcept nogil:
+        """A few doubtful slots among many settled ones would otherwise set the length of a run."""
+        cdef Py_ssize_t _visit, s
+        for _visit in range(min(self.n_genes // 2, MOST_REVISITS * slots.shape[0])):
+            s = slots[<Py_ssize_t>(self.uniform() * slots.shape[0])]
+            self.update_slot_quickly(s)
+            self.update_beta(self.gene[s])
+
+    def run(self, Py_ssize_t sweeps, bint warming):
         """Sweeps. Returns the draws, each gene's number of associated slots, and the tallies."""
         cdef Py_ssize_t sweep, g, s
         draws = np.empty((sweeps, self.n_terms + 2 + self.n_covariates))
@@ -55,6 +68,8 @@ cdef class Sampler(LevelMoves):
         slots, genes = np.zeros((self.n_slots, 7)), np.zeros((self.n_genes, 6))
         cdef double[:, ::1] draws_out = draws, slots_out = slots, genes_out = genes
         cdef int64_t[:, ::1] included_out = included
+        cdef int64_t[::1] restless = np.flatnonzero(np.asarray(self.period) <= RESTLESS_PERIOD)
+        self.warming = warming
         with nogil:
             self.slot_tally = <SlotTally*>&slots_out[0, 0]
             self.gene_tally = <GeneTally*>&genes_out[0, 0]
@@ -65,6 +80,7 @@ cdef class Sampler(LevelMoves):
                         if sweep % self.period[s] == 0:
                             self.update_slot_exactly(s, USUAL_RESCALING)
                     self._update_gene(g)
+                self._revisit(restless)
                 for g in range(self.n_genes):
                     included_out[sweep, g] = self.n_included(g) if self.is_on(self.beta[g]) else 0
                 self.write_parameters(&draws_out[sweep, 0])

@@ -2,6 +2,10 @@
 
 # A gene is loose, and follows the level above it, while its expected χ² is below this.
 cdef double LOOSE_BELOW = 4
+# The genes that the data see best lie about this many standard deviations above the mean.
+cdef double TAIL_DEPTH = 1.3
+cdef double WANTED_ACCEPTANCE = 0.4
+cdef double STRIDE_LEARNING = 0.15
 
 
 cdef hot multiply(const double[:, ::1] matrix, const double* x, double* result) noexcept nogil:
@@ -35,10 +39,13 @@ cdef class LevelMoves(GeneMoves):
 
     cdef Py_ssize_t n_terms
     cdef const double[:, ::1] terms, terms_in_basis, to_basis, from_basis
-    cdef const double[::1] eigenvalues, pi_centre
+    cdef const double[::1] eigenvalues, pi_centre, intercept
     cdef double shape, scale
     cdef double[::1] pi, residual, direction
     cdef int8_t[::1] loose
+    # What the warm-up learns: the usual step of each term, and of log σ and log τ.
+    cdef double[::1] strides
+    cdef bint warming
     cdef const double[:, ::1] nuisance_precision, leak
     cdef const double[::1] nuisance_centre
     cdef double[::1] proposed, drift
@@ -49,6 +56,8 @@ cdef class LevelMoves(GeneMoves):
         self.terms, self.terms_in_basis = basis.terms, basis.terms_in_basis
         self.to_basis, self.from_basis = basis.to_basis, basis.from_basis
         self.eigenvalues, self.pi_centre = basis.eigenvalues, basis.pi_centre
+        self.intercept = np.ascontiguousarray(basis.to_terms[:, 0])
+        self.strides = state["strides"]
         self.shape, self.scale = problem.prior.variance_prior
         self.pi, self.n_terms = state["pi"], len(state["pi"])
         self.residual, self.direction = np.empty((2, self.n_genes))
@@ -135,30 +144,45 @@ cdef class LevelMoves(GeneMoves):
             else:
                 self.variances[0], self.variances[1] = sigma2, tau2
 
-    cdef inline double _any_step(self) noexcept nogil:
-        """Of a random scale, from 0.1 to 2, so that nothing needs tuning."""
-        return 2 * self.normal() * exp(-3 * self.uniform())
+    cdef inline double _step(self, Py_ssize_t move) noexcept nogil:
+        return self.normal() * self.strides[move]
+
+    cdef inline bint _learn(self, Py_ssize_t move, bint accepted) noexcept nogil:
+        if self.warming:
+            self.strides[move] *= exp(STRIDE_LEARNING * (accepted - WANTED_ACCEPTANCE))
+        return accepted
 
     cdef void _carry_term(self, Py_ssize_t k) noexcept nogil:
         cdef Py_ssize_t g
-        cdef double step = self._any_step()
+        cdef double step = self._step(k)
         for g in range(self.n_genes):
             self.direction[g] = step * self.terms[k, g]
-        if self._carry(1, -step * (self.pi[k] - self.pi_centre[k] + 0.5 * step)):
+        if self._learn(k, self._carry(1, -step * (self.pi[k] - self.pi_centre[k] + 0.5 * step))):
             self.pi[k] += step
 
     cdef void _carry_variance(self, int which) noexcept nogil:
-        """Stretches e with σ (0), or b with τ (1)."""
-        cdef Py_ssize_t g, k
-        cdef double factor = exp(0.4 * self._any_step()), old = self.variances[which], b
+        """Stretches e with σ (0), or b with τ (1).
+
+        The data see only the upper tail of β, so the intercept moves to keep that tail in place.
+        """
+        cdef Py_ssize_t g, k, move = self.n_terms + which
+        cdef double factor = exp(self._step(move)), old = self.variances[which], b, step
         cdef double ratio = self._log_prior_variance(old * factor * factor)
+        cdef double total = self.variances[0] + self.variances[1]
+        cdef double shift = TAIL_DEPTH * (sqrt(total) - sqrt(total + old * (factor * factor - 1)))
+        for k in range(self.n_terms):
+            step = shift * self.intercept[k]
+            ratio -= step * (self.pi[k] - self.pi_centre[k] + 0.5 * step)
         for g in range(self.n_genes):
             b = self.mean[g]
             for k in range(self.n_terms):
                 b -= self.pi[k] * self.terms[k, g]
-            self.direction[g] = which * (factor - 1) * b
-        if self._carry(1 if which else factor, ratio - self._log_prior_variance(old)):
+            self.direction[g] = shift + which * (factor - 1) * b
+        ratio -= self._log_prior_variance(old)
+        if self._learn(move, self._carry(1 if which else factor, ratio)):
             self.variances[which] = old * factor * factor
+            for k in range(self.n_terms):
+                self.pi[k] += shift * self.intercept[k]
 
     cdef bint _carry(self, double stretch, double log_ratio) noexcept nogil:
         """Adds `direction` to the means and multiplies σ by `stretch`. Loose genes keep e / σ."""
@@ -211,7 +235,7 @@ cdef class LevelMoves(GeneMoves):
             ratio += 0.5 * noise * noise
             noise = share * self.drift[j] + noise * sqrt(variance / self.sharpness)
             self.proposed[j] = self.nuisance[j] + noise
-            self.shift_trial(&self.covariates[j, 0], noise)
+            add_scaled(self.changing_trial(), &self.covariates[j, 0], noise, self.n_rows)
         value = self.likelihood.evaluate(self.trial, self.trial_fitted)
         sharpness = self.sharpness_of(self.trial_fitted)
         ratio += self._newton_step(&self.proposed[0], self.trial_fitted, sharpness)

@@ -5,23 +5,40 @@
 cdef enum:
     MOST_CASES_BY_RECURSION = 16
     NODES = 8
+    # Of numbers below 2, in a double.
+    LONGEST_PRODUCT = 960
+
+ctypedef fused entry:
+    float
+    int16_t
 
 
-cdef hot exponentiate(const float* x, float* result, Py_ssize_t n) noexcept nogil:
+cdef wide exponentiate(const float* x, float* result, Py_ssize_t n) noexcept nogil:
+    """To a float's precision, in a third of the time of the library's call. NaN gives infinity."""
     cdef Py_ssize_t i
+    cdef int biased
+    cdef float t, power
     for i in range(n):
-        result[i] = expf(x[i])
+        t = x[i] * <float>M_LOG2E
+        t = max(t, <float>-127) if t < <float>128 else <float>128
+        biased = <int>(t + <float>127.5)
+        t -= <float>(biased - 127)
+        biased <<= 23
+        memcpy(&power, &biased, 4)
+        result[i] = power * (<float>1 + t * (<float>0.693147188 + t * (<float>0.240226509 + t * (
+            <float>0.055503571 + t * (<float>0.00961805667 + t * (
+                <float>0.00133908674 + t * <float>0.000154614475))))))
 
 
-cdef hot add_scaled(float* total, const float* x, float scale, Py_ssize_t n) noexcept nogil:
+cdef wide add_scaled(float* total, const entry* x, float scale, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):
         total[i] += scale * x[i]
 
 
-cdef hot inner_product(const float* x, const float* y, Py_ssize_t n, float* result) noexcept nogil:
+cdef wide inner_product(const entry* x, const float* y, Py_ssize_t n, float* result) noexcept nogil:
     # Four sums hide the latency of addition.
-    cdef Py_ssize_t i, part = n // 32 * 8
+    cdef Py_ssize_t i, part = n // 64 * 16
     cdef float a = 0, b = 0, c = 0, d = 0
     for i in range(part):
         a += x[i] * y[i]
@@ -33,7 +50,7 @@ cdef hot inner_product(const float* x, const float* y, Py_ssize_t n, float* resu
     result[0] = a + b + c + d
 
 
-cdef hot bernoulli_variance(const float* p, Py_ssize_t n, float* result) noexcept nogil:
+cdef wide bernoulli_variance(const float* p, Py_ssize_t n, float* result) noexcept nogil:
     cdef Py_ssize_t i, half = n // 2
     cdef float a = p[n - 1] - p[n - 1] * p[n - 1] if n % 2 else 0, b = 0
     for i in range(half):
@@ -42,27 +59,33 @@ cdef hot bernoulli_variance(const float* p, Py_ssize_t n, float* result) noexcep
     result[0] = a + b
 
 
-cdef inline double dot(const float* x, const float* y, Py_ssize_t n) noexcept nogil:
+cdef inline double dot(const entry* x, const float* y, Py_ssize_t n) noexcept nogil:
     cdef float result
     inner_product(x, y, n, &result)
     return result
 
 
-cdef hot sum_of_logs(const float* x, Py_ssize_t n, double* result) noexcept nogil:
-    """Takes one log for eight values. Their product fits a double, whatever the floats are."""
-    cdef Py_ssize_t i, part = n // 32 * 4
-    cdef const float* y = x + 4 * part
-    cdef double total = 0, first, second
-    for i in range(part):
-        first = <double>x[i] * x[part + i] * x[2 * part + i] * x[3 * part + i]
-        second = <double>y[i] * y[part + i] * y[2 * part + i] * y[3 * part + i]
-        total += log(first * second)
-    for i in range(8 * part, n):
-        total += logf(x[i])
-    result[0] = total
+cdef wide sum_of_logs(const float* x, Py_ssize_t n, double* result) noexcept nogil:
+    """Of values from 1 up. Exponents are added and mantissas multiplied, so few logs are taken."""
+    cdef Py_ssize_t i, first = 0
+    cdef uint32_t bits, exponents, top = 0
+    cdef float mantissa
+    cdef double total = 0, product
+    while first < n:
+        exponents, product = 0, 1
+        for i in range(first, min(first + LONGEST_PRODUCT, n)):
+            memcpy(&bits, x + i, 4)
+            exponents += (bits >> 23) - 127
+            top = max(top, bits)
+            bits = bits & 0x007FFFFFU | 0x3F800000U
+            memcpy(&mantissa, &bits, 4)
+            product *= mantissa
+        total += log(product) + M_LN2 * exponents
+        first += LONGEST_PRODUCT
+    result[0] = total if top < 0x7F800000U else INFINITY
 
 
-cdef hot one_case_sets(
+cdef wide one_case_sets(
     const float* odds, const int64_t* layers, Py_ssize_t depth, float* totals, float* fitted,
     double* result,
 ) noexcept nogil:
@@ -113,7 +136,7 @@ cdef double by_recursion(
     return total
 
 
-cdef hot tilted_moments(
+cdef wide tilted_moments(
     const float* odds, Py_ssize_t size, float scale, float* chance, double* moments
 ) noexcept nogil:
     cdef Py_ssize_t i
@@ -125,7 +148,7 @@ cdef hot tilted_moments(
     moments[0], moments[1] = mean, variance
 
 
-cdef hot log_normaliser(
+cdef wide log_normaliser(
     const float* odds, Py_ssize_t size, float scale, double* result
 ) noexcept nogil:
     cdef Py_ssize_t i

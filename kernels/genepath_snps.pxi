@@ -8,6 +8,8 @@ cdef enum Rescaling:
 cdef double SHORTEST_INDEX = 0.05
 # Pairs of linked SNPs that are born or die together are seldom accepted, so seldom tried.
 cdef double PAIR_BIRTH_SHARE = 0.03
+# Below this χ², a slot's score at the null fit is a good enough guess of its current one.
+cdef double FAINTEST_SIGNAL = 0.5
 
 
 cdef inline void normalise(double* weights) noexcept nogil:
@@ -36,14 +38,19 @@ cdef class SnpMoves(State):
         cdef double u = self.uniform()
         return -1 if u < protective else u > 1 - risk
 
+    cdef inline bint _is_felt(self, Py_ssize_t s, double effect) noexcept nogil:
+        return effect * effect * self.information[s] > FAINTEST_SIGNAL
+
     cdef inline void _guess(
         self, Py_ssize_t s, double effect, const float* fitted, double sharpness, double* chances
     ) noexcept nogil:
         """The slot's conditional distribution, by a quadratic expansion about its current sign."""
-        cdef double slope = 0, step
+        cdef double slope = self.score[s], step
         cdef int sign
-        if effect > 0:
-            slope = -dot(self.column(s), fitted, self.n_rows)
+        if self._is_felt(s, effect):
+            slope = -self.along(s, fitted)
+        else:
+            slope, sharpness = slope - effect * self.sign[s] * self.information[s], 1
         for sign in range(-1, 2):
             step = effect * (sign - self.sign[s])
             chances[sign + 1] = self.log_prior_sign(s, sign) + step * (
@@ -58,7 +65,7 @@ cdef class SnpMoves(State):
         cdef double forward[3]
         cdef double back[3]
         cdef int old = self.sign[s], new
-        if effect > 0:
+        if self._is_felt(s, effect):
             self.need_fitted()
         self._guess(s, effect, self.fitted, self.sharpness, forward)
         new = self.draw_sign(forward[0], forward[2])
@@ -66,13 +73,13 @@ cdef class SnpMoves(State):
             return
         self.sign[s] = new
         self.stage(g)
-        if not self.changed:
-            self.commit(self.log_likelihood)
+        ratio = self.log_prior_sign(s, new) - self.log_prior_sign(s, old)
+        if not self._is_felt(s, effect):
+            self.decide(ratio + log(forward[old + 1] / forward[new + 1]))
             return
         value = self.likelihood.evaluate(self.trial, self.trial_fitted)
         sharpness = self.sharpness_of(self.trial_fitted)
         self._guess(s, effect, self.trial_fitted, sharpness, back)
-        ratio = self.log_prior_sign(s, new) - self.log_prior_sign(s, old)
         if self.settle(value, ratio + log(back[old + 1] / forward[new + 1])):
             self.adopt_trial_fitted(sharpness)
 
@@ -102,7 +109,7 @@ cdef class SnpMoves(State):
         self.sign[s] = 0
         if self.n_included(g):
             others = self.build_index(g)
-            overlap = dot(self.index, self.column(s), self.n_rows)
+            overlap = self.along(s, self.index)
             for t in range(self.start[g], self.start[g + 1]):
                 score += self.sign[t] * self.score[t]
         self.sign[s] = old

@@ -17,10 +17,11 @@ cdef class State:
     cdef bitgen_t* rng
     cdef bint truncated
     cdef Py_ssize_t n_rows, n_slots, n_genes, n_covariates, n_staged
-    cdef const float[:, ::1] genotypes, covariates
+    cdef const int16_t[:, ::1] genotypes
+    cdef const float[:, ::1] covariates
     cdef const float[::1] offset
     cdef const int64_t[::1] variant, gene, start
-    cdef const double[::1] information
+    cdef const double[::1] information, unit
     cdef double null_spread
     # Log prior probabilities for each slot: of one sign, and of none. Fading may change them.
     cdef double[::1] inclusion, log_included, log_left_out
@@ -56,6 +57,7 @@ cdef class State:
         self.genotypes, self.covariates, self.offset = data.genotypes, data.covariates, data.offset
         self.variant, self.gene, self.start = prior.variant, prior.gene, prior.start
         self.information, self.null_spread = data.information[prior.variant], data.null_spread
+        self.unit = data.unit[prior.variant]
         self.truncated = prior.model == 2
         self.log_included = np.log(prior.inclusion / 2)[prior.gene]
         self.log_left_out = np.log1p(-prior.inclusion)[prior.gene]
@@ -82,8 +84,11 @@ cdef class State:
     cdef inline double normal(self) noexcept nogil:
         return random_standard_normal(self.rng)
 
-    cdef inline const float* column(self, Py_ssize_t s) noexcept nogil:
-        return &self.genotypes[self.variant[s], 0]
+    cdef inline double along(self, Py_ssize_t s, const float* values) noexcept nogil:
+        return self.unit[s] * dot(&self.genotypes[self.variant[s], 0], values, self.n_rows)
+
+    cdef inline void add_slot(self, float* total, Py_ssize_t s, double amount) noexcept nogil:
+        add_scaled(total, &self.genotypes[self.variant[s], 0], amount * self.unit[s], self.n_rows)
 
     cdef inline bint is_on(self, double beta) noexcept nogil:
         return beta > 0 or not self.truncated
@@ -115,14 +120,14 @@ cdef class State:
             self.index[i] = 0
         for s in range(self.start[g], self.start[g + 1]):
             if self.sign[s]:
-                add_scaled(self.index, self.column(s), self.sign[s], self.n_rows)
+                self.add_slot(self.index, s, self.sign[s])
         return dot(self.index, self.index, self.n_rows)
 
-    cdef inline void shift_trial(self, const float* column, double amount) noexcept nogil:
+    cdef inline float* changing_trial(self) noexcept nogil:
         if not self.changed:
             memcpy(self.trial, self.rows, self.n_rows * sizeof(float))
             self.changed = True
-        add_scaled(self.trial, column, amount, self.n_rows)
+        return self.trial
 
     cdef inline double slot_effect(self, Py_ssize_t s) noexcept nogil:
         cdef double beta = self.anchor[s] + self.following[s] * self.beta[self.gene[s]]
@@ -140,7 +145,7 @@ cdef class State:
         for s in range(self.start[g], self.start[g + 1]):
             change = self.wanted(s) - self.coefficient[s]
             if change != 0:
-                self.shift_trial(self.column(s), change)
+                self.add_slot(self.changing_trial(), s, change)
 
     cdef inline double staged_log_likelihood(self) noexcept nogil:
         return self.likelihood.evaluate(self.trial, NULL) if self.changed else self.log_likelihood

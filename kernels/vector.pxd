@@ -1,8 +1,9 @@
 # Declare a loop `cdef hot name(...) noexcept nogil` to compile it both with and without AVX2.
-# `hot` is void: results leave through pointers.
+# `wide` adds AVX-512, for long loops that gain from it. Both are void: results leave by pointers.
 
 cdef extern from "vector.h" nogil:
     ctypedef void hot "BHGEN_HOT void"
+    ctypedef void wide "BHGEN_WIDE void"
     double exp(double x)
     double log(double x)
     float expf(float x)

@@ -95,19 +95,22 @@ class GenepathChain:
             "usual_sign": _prior_signs(prior),
             "usual_effect": np.tile([-1.5, 1.0], (n_genes, 1)),
             "period": np.full(n_slots, 4),
+            "strides": np.full(len(pi) + 2, 0.5),
+            "recent_null": np.zeros((3, n_slots)),
             "recent": np.zeros(6 * n_slots + 7 * n_genes + 2 * problem.sets.shape[1] + 2),
         }
         self._member = problem.sets.astype(np.float32)
 
     def advance(self, sweeps: int, warming: bool) -> Batch:
-        draws, included, slots, genes = Sampler(self.problem, self.state, self.rng).run(sweeps)
+        sampler = Sampler(self.problem, self.state, self.rng)
+        draws, included, slots, genes = sampler.run(sweeps, warming)
         exact = slots[:, 1:5].T / slots[:, 0]
         tallies = [*exact[:3], *slots[:, 5:].T / sweeps, *genes.T / sweeps]
         means = np.concatenate([*tallies, *self._visits(included)])
         if warming:
             self.state["recent"][:] = 0.5 * self.state["recent"] + means
             self._learn_proposals(Averages.split(self.state["recent"], self.problem))
-            self._learn_periods(exact[3] - exact[2] ** 2)
+            self._learn_periods(exact[2], exact[3])
         return Batch(self._as_reported(draws), means)
 
     def _visits(self, included: Ints) -> list[Floats]:
@@ -140,7 +143,9 @@ class GenepathChain:
         learned = np.column_stack([centre, np.hypot(spread, usual[:, 1] / 3)])
         np.copyto(usual, learned, where=recent.associated[:, None] > 1e-100)
 
-    def _learn_periods(self, variance: Floats) -> None:
-        period = self.state["period"]
+    def _learn_periods(self, null: Floats, null_squared: Floats) -> None:
+        period, recent = self.state["period"], self.state["recent_null"]
+        recent[:] = 0.6 * recent + [np.ones_like(null), null, null_squared]
+        variance = recent[2] / recent[0] - (recent[1] / recent[0]) ** 2
         wanted = np.clip(_RESTLESS / np.maximum(variance, 1e-9), 1, LONGEST_PERIOD)
         period[:] = np.minimum(2 ** np.floor(np.log2(wanted)), 2 * period)

@@ -8,6 +8,7 @@ covariate effects having to follow it.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bhgen_cli.arrays import Bools, Floats, Singles
 from bhgen_cli.errors import DataError
@@ -38,12 +39,17 @@ class Covariates:
 
 @dataclass(frozen=True)
 class Data:
-    """The likelihood's rows are `offset` + c @ `covariates` + γ @ `genotypes`."""
+    """The likelihood's rows are `offset` + c @ `covariates` + γ @ (`unit` × `genotypes`).
+
+    A large study is bound by the speed of memory, so genotypes are held in 16 bits. The rounding
+    moves a z score by about 10⁻⁴.
+    """
 
     strata: Strata
     offset: Singles
     covariates: Singles
-    genotypes: Singles
+    genotypes: NDArray[np.int16]
+    unit: Floats
     # [variants, covariates]: the multiples of the covariates that were taken from each genotype.
     leak: Floats
     # For each variant: the slope and curvature of the log likelihood, and its squared length.
@@ -152,16 +158,11 @@ def prepare(strata: Strata, design: Design, offset: Floats, genotypes: Singles) 
         per_unit @ whiten.T,
     )
     fitted = likelihood(rows.astype(np.float32))[1]
-    adjusted, leak, information, length = _adjust(strata, rows, covariates, genotypes)
     return Data(
         strata,
         rows.astype(np.float32),
         np.ascontiguousarray(covariates, np.float32),
-        adjusted,
-        leak,
-        -(adjusted @ fitted).astype(np.float64),
-        information,
-        length,
+        *_adjust(strata, rows, covariates, genotypes),
         max(float(fitted @ (1 - fitted)), 1e-6),
         whiten @ prior.T @ prior @ whiten.T,
         -root.T @ mode,
@@ -171,18 +172,21 @@ def prepare(strata: Strata, design: Design, offset: Floats, genotypes: Singles) 
 
 def _adjust(
     strata: Strata, rows: Floats, covariates: Floats, genotypes: Singles
-) -> tuple[Singles, Floats, Floats, Floats]:
-    """The fields `genotypes`, `leak`, `information` and `length` of `Data`."""
+) -> tuple[NDArray[np.int16], Floats, Floats, Floats, Floats, Floats]:
+    """The fields of `Data` from `genotypes` to `length`."""
     likelihood, n = strata.likelihood(), len(genotypes)
     curved = _curve(likelihood, rows, covariates)
-    adjusted, leak = np.empty((n, len(rows)), np.float32), np.empty((n, len(covariates)))
-    information, length = np.empty(n), np.empty(n)
+    adjusted, leak = np.empty((n, len(rows)), np.int16), np.empty((n, len(covariates)))
+    unit, score, information, length = np.empty((4, n))
+    fitted = likelihood(rows.astype(np.float32))[1]
     for start in range(0, n, _BLOCK):
         part = slice(start, start + _BLOCK)
         block = strata.contrasts(genotypes[part])
         leak[part] = block @ curved.T
         block -= leak[part] @ covariates
-        adjusted[part] = block
+        unit[part] = np.maximum(np.abs(block).max(axis=1), 1e-9) / np.iinfo(np.int16).max
+        adjusted[part] = np.rint(block / unit[part, None])
+        score[part] = -block @ fitted
         information[part] = np.einsum("ij,ij->i", block, _curve(likelihood, rows, block))
         length[part] = np.einsum("ij,ij->i", block, block)
-    return adjusted, leak, np.maximum(information, 0), length
+    return adjusted, unit, leak, score, np.maximum(information, 0), length

@@ -28,8 +28,9 @@ from bhgen_cli.models.genepath.chain import Problem
 from bhgen_cli.models.genepath.trips import Route, Trips
 
 _OVERWHELMING = math.log(1e10)
-_FIRST_STEPS = 32
-_STEPS_FOR_A_GENE = 3
+_FIRST_STEPS = 25
+# Times the root of the number of genes that move.
+_STEPS_FOR_GENES = 10
 _MOST_ROUNDS = 4
 _FEWEST_WHOLE_SWEEPS = 3
 _SETTLING_SWEEPS = 20
@@ -93,7 +94,8 @@ class Fader:
             ]
             return Trips(route, np.array(works))
 
-        trips = travel(Route(min(_FIRST_STEPS + _STEPS_FOR_A_GENE * len(nearby), self.most_steps)))
+        steps = _FIRST_STEPS + round(_STEPS_FOR_GENES * math.sqrt(len(nearby)))
+        trips = travel(Route(min(steps, self.most_steps)))
         may_starve = np.ptp(self.problem.prior.gene[target.slots]) == 0
         while True:
             (estimate, error), route = trips.estimate(), trips.route
@@ -160,8 +162,8 @@ class Fader:
             shrink[:tying] = 1
             shrink[tying:-tilting] = np.linspace(1, 0, steps + 1 - tying - tilting) ** 1.5
         tilt[-tilting:] = np.arange(1, tilting + 1) / tilting
-        # The other genes get about as much time as those nearby.
-        period = len(prior.gene) // (4 * prior.sizes[nearby].sum())
+        # The other genes get about twice the time of those nearby.
+        period = len(prior.gene) // (10 * prior.sizes[nearby].sum())
         whole[:: max(1, min(period, steps // _FEWEST_WHOLE_SWEEPS))] = 1
         return path
 

@@ -42,7 +42,7 @@ class Fit:
 def memory_needed(n_people: int, sizes: Ints, n_pathways: int, chains: int) -> float:
     """In bytes, for genes of these sizes. Genotypes are held twice: as read, and as contrasts."""
     n_slots, n_genes, largest = int(sizes.sum()), len(sizes), int(sizes.max())
-    genotypes = 4.0 * n_people * (2 * n_slots + min(n_slots, 6000)) + 8.0 * largest**2
+    genotypes = n_people * (6.0 * n_slots + 6.0 * min(n_slots, 6000)) + 8.0 * largest**2
     averages = 8.0 * 64 * chains * (10 * n_slots + 10 * n_genes + 2 * n_pathways)
     return genotypes + averages + 8.0 * n_genes * (6 * n_genes + 80_000)
 

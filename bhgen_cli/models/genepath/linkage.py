@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bhgen_cli.arrays import Floats, Ints, Singles
 
@@ -21,7 +22,8 @@ class Links(NamedTuple):
     correlation: Floats
 
 
-def _unit_rows(rows: Singles) -> Singles:
+def _unit_rows(values: Singles | NDArray[np.int16]) -> Singles:
+    rows = values.astype(np.float32, copy=False)
     lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
     unit: Singles = rows / np.maximum(lengths, np.float32(1e-6))[:, None]
     return unit
@@ -44,7 +46,7 @@ def find_proxies(genotypes: Singles, n_called: Ints, most_r2: float) -> Ints:
     return np.where(is_kept, proxy, np.argmax(np.round(r2, 5) * is_kept, axis=1))
 
 
-def find_links(genotypes: Singles, variant: Ints) -> Links:
+def find_links(genotypes: NDArray[np.int16], variant: Ints) -> Links:
     """Between slots of any genes. `variant` gives each slot's row of `genotypes`."""
     order = np.argsort(variant, kind="stable")
     found: list[tuple[Ints, Ints, Singles]] = []

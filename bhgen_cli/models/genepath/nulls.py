@@ -37,6 +37,8 @@ _PATHWAYS = Precision(_BEST, 4 * _BEST, relative=0.04, patience=2e9, trips=3)
 _LARGE_FACTOR = 8
 # Weighing is tried up to this many genes, or three times as many beside an overwhelming one.
 _MOST_WEIGHED = 14
+# Longer products are seldom shared, and one path for the rest is then cheaper.
+_MOST_LEADING = 6
 
 
 class Factor(NamedTuple):
@@ -202,6 +204,7 @@ class Nulls:
 
 def _factors(genes: Ints, strong: Bools) -> list[Factor]:
     """Of the set of `genes`, which are in order of strength."""
-    lead, rest = tuple(genes[strong[genes]].tolist()), tuple(genes[~strong[genes]].tolist())
+    leading = strong[genes] & (np.cumsum(strong[genes]) <= _MOST_LEADING)
+    lead, rest = tuple(genes[leading].tolist()), tuple(genes[~leading].tolist())
     factors = [Factor(lead[:k], (gene,)) for k, gene in enumerate(lead)]
     return [*factors, Factor(lead, rest)] if rest else factors

@@ -8,8 +8,12 @@ from pathlib import Path
 
 from bhgen_cli.errors import DataError
 
+# What any command holds, apart from its data.
+PROGRAM_BYTES = 1.2e8
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEGABYTE = 2**20
+# For the stacks of threads, the buffers of BLAS, and libraries that are yet to be loaded.
+_RESERVED_LATER = 130 * _MEGABYTE
 
 
 def _control_group_settings(controller: str, name: str) -> Iterator[list[str]]:
@@ -45,12 +49,21 @@ def available_threads() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
+def _address_space_limits() -> Iterator[int]:
+    """`ulimit -v` and `-d` also count what libraries and threads reserve but never touch."""
+    usage = Path("/proc/self/statm")
+    pages = [int(count) for count in usage.read_text().split()] if usage.exists() else [0] * 6
+    for kind, reserved in ((resource.RLIMIT_AS, pages[0]), (resource.RLIMIT_DATA, pages[5])):
+        if (limit := resource.getrlimit(kind)[0]) > 0:
+            untouched = (reserved - pages[1]) * resource.getpagesize()
+            yield max(limit - untouched - _RESERVED_LATER, 1)
+
+
 def available_memory() -> int:
     """Bytes: the least of the machine's memory and every limit set on this job."""
     limits = [
         os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        resource.getrlimit(resource.RLIMIT_AS)[0],
-        resource.getrlimit(resource.RLIMIT_DATA)[0],
+        *_address_space_limits(),
         _job_setting("SLURM_MEM_PER_NODE") * _MEGABYTE,
         _job_setting("SLURM_MEM_PER_CPU") * _job_setting("SLURM_CPUS_ON_NODE") * _MEGABYTE,
     ]
@@ -65,6 +78,6 @@ def require_memory(n_bytes: float, what: str, cure: str) -> None:
     available = available_memory()
     if n_bytes > available:
         raise DataError(
-            f"{what} needs about {n_bytes / 1e9:,.1f} GB of memory, and this job may use "
-            f"{available / 1e9:,.1f} GB. {cure}"
+            f"{what} needs about {n_bytes / 1e9:,.2f} GB of memory, and this job may use "
+            f"{available / 1e9:,.2f} GB. {cure}"
         )

@@ -4,9 +4,9 @@
 #
 # On each side of zero, |x| is the excess of a standard normal over the bound `rate ∓ z`.
 
-from libc.math cimport M_SQRT1_2, fabs
-from normal cimport erfcx, log_normal_density
-from vector cimport log
+from libc.math cimport copysign, fabs
+from normal cimport mills
+from vector cimport exp, log
 
 
 cdef struct Excess:
@@ -24,38 +24,34 @@ cdef struct Tilted:
 
 
 cdef inline Excess excess(double bound) noexcept nogil:
-    """The Mills ratio and two moments of a normal's excess over a bound of -30 or more."""
-    cdef double ratio, mean, fraction = 0
-    cdef int k
-    if bound < 20:
-        ratio = 1.25331413731550025 * erfcx(bound * M_SQRT1_2)
-        mean = 1.0 / ratio - bound
-        return Excess(ratio, mean, 1.0 - bound * mean)
-    # Those differences cancel far out, where Laplace's continued fraction is short.
-    for k in range(8, 1, -1):
-        fraction = k / (bound + fraction)
-    mean = 1.0 / (bound + fraction)
-    return Excess(1.0 / (bound + mean), mean, mean * fraction)
+    """The Mills ratio and two moments of a normal's excess over a bound of -30 or more.
+
+    Both sides of each choice are computed, so that loops vectorise.
+    """
+    cdef double below = min(bound, 0.0), ratio = mills(fabs(bound)), mean, square
+    cdef double mirrored = 2.5066282746310002 * exp(0.5 * below * below) - ratio
+    cdef double inverse = 1.0 / max(bound, 15.0), u = inverse * inverse
+    # The differences below cancel far out, where the asymptotic series is short.
+    cdef double series = u * (2 - u * (10 - u * (74 - u * (706 - u * (8162 - u * 110410)))))
+    ratio = mirrored if bound < 0 else ratio
+    mean = 1.0 / ratio - bound
+    square = 1.0 - bound * mean
+    return Excess(
+        ratio, inverse * (1 - series) if bound > 15 else mean, series if bound > 15 else square
+    )
 
 
 cdef inline Tilted tilt(double z, double rate) noexcept nogil:
-    cdef double shrunk = fabs(z) - rate
-    if shrunk > 30:
-        return Tilted(
-            log(0.5 * rate) - log_normal_density(shrunk),
-            z > 0,
-            shrunk if z > 0 else -shrunk,
-            1.0,
-            shrunk,
-        )
-    cdef Excess up = excess(rate - z), down = excess(rate + z)
+    # Past 30 standard errors the posterior only moves along, and the far side has no weight.
+    cdef double beyond = max(fabs(z) - rate - 30, 0.0), nearer = z - copysign(beyond, z)
+    cdef Excess up = excess(rate - nearer), down = excess(rate + nearer)
     cdef double mass = up.mills_ratio + down.mills_ratio
     cdef double positive = up.mills_ratio / mass, negative = down.mills_ratio / mass
     cdef double mean = positive * up.mean - negative * down.mean
     return Tilted(
-        log(0.5 * rate * mass),
+        log(0.5 * rate * mass) + beyond * (30 + 0.5 * beyond),
         positive,
-        mean,
+        mean + copysign(beyond, z),
         positive * up.square + negative * down.square - mean * mean,
-        positive * up.mean + negative * down.mean,
+        positive * up.mean + negative * down.mean + beyond,
     )

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from hlasso_laplace cimport Tilted, excess, tilt
-from libc.math cimport sqrt
-from normal cimport log_normal_density, normal_cdf
-from vector cimport exp
+from hlasso_laplace cimport Tilted, tilt
+from libc.math cimport copysign, fabs, sqrt
+from libc.string cimport memcpy
+from normal cimport log_normal_density, mills, normal_cdf
+from vector cimport exp, wide
 
 # The logistic function as a mixture of normal distribution functions, to within 3e-9
 # (Monahan and Stefanski 1992). Unlike quadrature, it integrates against a normal of any width.
@@ -19,59 +20,82 @@ cdef double[8] SLOPES = [
 ]
 
 
-def laplace_moments(const double[::1] z, const double[::1] rate):
-    """Rows: the log Bayes factor, mean, variance and mean size of each tilted distribution."""
-    cdef double[:, ::1] moments = np.empty((4, z.shape[0]))
+cdef enum:
+    LANES = 256
+
+
+cdef wide tilt_all(
+    const double* z, const double* rate, Py_ssize_t n, double* out, Py_ssize_t stride
+) noexcept nogil:
+    """Up to LANES of them. The fields of each go `stride` apart."""
+    cdef double fields[5][LANES]
     cdef Py_ssize_t j
     cdef Tilted tilted
+    for j in range(n):
+        tilted = tilt(z[j], rate[j])
+        fields[0][j], fields[1][j], fields[2][j] = tilted.log_bf, tilted.mean, tilted.variance
+        fields[3][j], fields[4][j] = tilted.size, tilted.positive
+    for j in range(5):
+        memcpy(out + j * stride, fields[j], n * sizeof(double))
+
+
+cdef tilted_fields(const double[::1] z, const double[::1] rate):
+    cdef Py_ssize_t part, j, n = z.shape[0]
+    cdef double[:, ::1] fields = np.empty((5, n))
     with nogil:
-        for j in range(z.shape[0]):
-            tilted = tilt(z[j], rate[j])
-            moments[0, j] = tilted.log_bf
-            moments[1, j] = tilted.mean
-            moments[2, j] = tilted.variance
-            moments[3, j] = tilted.size
-    return np.asarray(moments)
+        for part in range((n + LANES - 1) // LANES):
+            j = part * LANES
+            tilt_all(&z[j], &rate[j], min(<Py_ssize_t>LANES, n - j), &fields[0, j], n)
+    return np.asarray(fields)
 
 
-cdef double excess_tail(double bound, double x) noexcept nogil:
-    """P(excess > x)."""
-    if bound < 0:
-        return normal_cdf(-bound - x) / normal_cdf(-bound)
-    return exp(-x * (bound + 0.5 * x)) * excess(bound + x).mills_ratio / excess(bound).mills_ratio
+def laplace_moments(z, rate):
+    """Rows: the log Bayes factor, mean, variance and mean size of each tilted distribution."""
+    return tilted_fields(z, rate)[:4]
 
 
-cdef double tail_above(double z, double rate, double positive, double x) noexcept nogil:
-    if x >= 0:
-        return positive * excess_tail(rate - z, x)
-    return 1 - (1 - positive) * excess_tail(rate + z, -x)
+cdef inline double excess_tail(double bound, double x) noexcept nogil:
+    """P(excess > x): a ratio of two normal tails, with their densities kept apart."""
+    cdef double start = max(bound, 0.0), end = bound + x
+    cdef double height = exp(max(0.5 * (start - end) * (start + end), -200.0))
+    cdef double whole = exp(max(-0.5 * (bound - start) ** 2, -200.0)) * mills(fabs(bound))
+    cdef double part = height * mills(fabs(end))
+    whole = 2.5066282746310002 - whole if bound < 0 else whole
+    return (2.5066282746310002 - part if end < 0 else part) / whole
 
 
-def upper_quantiles(const double[::1] z, const double[:, ::1] rates, const double[::1] share):
+cdef wide add_tails(
+    const double* z, const double* rate, const double* positive, const double* share,
+    const double* x, Py_ssize_t n, double* total,
+) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef double side, tail, above, below
+    for j in range(n):
+        side = copysign(1.0, x[j])
+        tail = excess_tail(rate[j] - side * z[j], fabs(x[j]))
+        above, below = positive[j] * tail, 1 - (1 - positive[j]) * tail
+        total[j] += share[j] * (above if side > 0 else below)
+
+
+def upper_quantiles(const double[::1] z, const double[:, ::1] rates, share):
     """The 97.5% point of each mixture of two tilted distributions; `share` is the second's."""
-    cdef double[::1] quantiles = np.empty(z.shape[0])
-    cdef Py_ssize_t j, _
-    cdef Tilted first, second
-    cdef double x, step, gap, tail
+    fields, weights = np.stack([tilted_fields(z, rate) for rate in rates]), [1 - share, share]
+    gap = fields[1, 1] - fields[0, 1]
+    variance = np.sum(weights * fields[:, 2], axis=0) + share * (1 - share) * gap * gap
+    # By Cantelli's inequality the point is from -0.16 to 6.24 deviations off the mean.
+    cdef double[::1] step = 3.2 * np.sqrt(variance), tail = np.zeros(len(gap))
+    cdef double[::1] x = fields[0, 1] + share * gap + 0.95 * np.asarray(step)
+    cdef const double[:, ::1] positive = fields[:, 4].copy(), shares = np.array(weights)
+    cdef Py_ssize_t j, k, _, n = z.shape[0]
     with nogil:
-        for j in range(z.shape[0]):
-            first, second = tilt(z[j], rates[0, j]), tilt(z[j], rates[1, j])
-            gap = second.mean - first.mean
-            x = first.mean + share[j] * gap
-            # By Cantelli's inequality the point is from -0.16 to 6.24 deviations off the mean.
-            step = 3.2 * sqrt(
-                first.variance
-                + share[j] * (second.variance - first.variance + (1 - share[j]) * gap * gap)
-            )
-            x += 0.95 * step
-            for _ in range(22):
-                step /= 2
-                tail = (1 - share[j]) * tail_above(z[j], rates[0, j], first.positive, x)
-                if share[j] > 0:
-                    tail += share[j] * tail_above(z[j], rates[1, j], second.positive, x)
-                x += step if tail > 0.025 else -step
-            quantiles[j] = x
-    return np.asarray(quantiles)
+        for _ in range(22):
+            for k in range(2):
+                add_tails(&z[0], &rates[k, 0], &positive[k, 0], &shares[k, 0], &x[0], n, &tail[0])
+            for j in range(n):
+                step[j] /= 2
+                x[j] += step[j] if tail[j] > 0.025 else -step[j]
+                tail[j] = 0
+    return np.asarray(x)
 
 
 def logistic_derivatives(const double[::1] mean, const double[::1] variance):

@@ -17,6 +17,18 @@ cdef inline double erfcx(double x) noexcept nogil:
     return 0.56418958354775628695 / x * (1 - r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r))))
 
 
+cdef inline double mills(double x) noexcept nogil:
+    """P(Z > x) / φ(x) for x ≥ 0, to 1e-12: a Chebyshev interpolant, which vectorises."""
+    cdef double t = 1.0 / (x + 5.0), u = (x - 5.0) * t, v = u * u
+    cdef double even = 1.92808104715315 + v * (1.24154706159819 + v * (0.413644714578477 + v * (
+        0.0521255186239658 + v * (-0.00200006508853724 + v * (-0.00014848179799495 + v * (
+            4.11253051722847e-05 + v * (-6.15189377731731e-06 + v * 5.74811250930969e-07)))))))
+    cdef double odd = -1.66786659520192 + v * (-0.785911074922767 + v * (-0.173254742882389 + v * (
+        -0.00750322683098384 + v * (0.00136566856929157 + v * (-0.000124362337887506 + v * (
+            9.54625591243614e-06 + v * -5.55938651582871e-07))))))
+    return t * (even + u * odd)
+
+
 cdef inline double normal_cdf(double x) noexcept nogil:
     return 0.5 * erfc(-x * M_SQRT1_2)
 

@@ -8,19 +8,19 @@ import numpy as np
 
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
-from vector cimport hot, trailing_zeros
+from vector cimport hot, trailing_zeros, wide
 
 
 cdef extern from *:
     """
-    typedef float bhgen_lanes __attribute__((vector_size(32), aligned(4), may_alias));
+    typedef float* __restrict bhgen_unshared;
     typedef unsigned bhgen_eight_words __attribute__((vector_size(32), aligned(4), may_alias));
     """
     ctypedef uint32_t eight_words "bhgen_eight_words"
-    ctypedef float lanes "bhgen_lanes"
+    ctypedef float* unshared "bhgen_unshared"
 
 cdef enum:
-    WIDTH = 16  # Dense columns at a time: one cache line, or two `lanes`.
+    WIDTH = 16  # Dense columns at a time: one cache line.
     GROUP = 16  # Genotypes in a word.
     SUMS = 81
     TILE = 3072  # Rows whose totals stay in the second-level cache.
@@ -89,7 +89,7 @@ cdef hot group_variants(
             target[row] = in_base_three(target[row])
 
 
-cdef missing_calls(const uint8_t[:, ::1] packed, Py_ssize_t n, Py_ssize_t count):
+def missing_calls(const uint8_t[:, ::1] packed, Py_ssize_t n, Py_ssize_t count):
     """The variant and the sample of each of the `count` missing calls."""
     cdef int32_t[:, ::1] found = np.empty((2, count), np.int32)
     cdef Py_ssize_t j, word, sample, seen = 0
@@ -109,38 +109,47 @@ cdef missing_calls(const uint8_t[:, ::1] packed, Py_ssize_t n, Py_ssize_t count)
     return np.asarray(found)[:, :seen]
 
 
-cdef inline void fill_table(const lanes* four_rows, lanes* table) noexcept nogil:
-    """Of one half of the columns: entries and rows are two `lanes` apart."""
-    cdef lanes first = four_rows[0], second = four_rows[2], third = four_rows[4]
-    cdef lanes fourth = four_rows[6], base
-    cdef Py_ssize_t high, low
-    cdef float a, b
+cdef inline void fill_table(const float* four_rows, unshared table) noexcept nogil:
+    cdef Py_ssize_t high, low, lane
+    cdef float a, b, first, second, base
     for high in range(9):
         a, b = high % 3, high // 3
-        base = a * third + b * fourth
-        for low in range(3):
-            table[18 * high + 6 * low] = base
-            table[18 * high + 6 * low + 2] = base + first
-            table[18 * high + 6 * low + 4] = base + first + first
-            base = base + second
+        for lane in range(WIDTH):
+            first, second = four_rows[lane], four_rows[WIDTH + lane]
+            base = a * four_rows[2 * WIDTH + lane] + b * four_rows[3 * WIDTH + lane]
+            for low in range(3):
+                table[WIDTH * 3 * low + lane] = base
+                table[WIDTH * (3 * low + 1) + lane] = base + first
+                table[WIDTH * (3 * low + 2) + lane] = base + first + first
+                base += second
+        table += 9 * WIDTH
 
 
-cdef hot add_lookups(
-    const uint32_t* words, Py_ssize_t rows, const lanes* dense, lanes* tables, lanes* totals
+cdef inline void add_four(
+    unshared total, const float* a, const float* b, const float* c, const float* d
+) noexcept nogil:
+    cdef int lane
+    for lane in range(WIDTH):
+        total[lane] += (a[lane] + b[lane]) + (c[lane] + d[lane])
+
+
+cdef wide add_lookups(
+    const uint32_t* words, Py_ssize_t rows, const float* dense, float* tables, float* totals
 ) noexcept nogil:
     """Adds to each row's totals the product of its word with 16 rows of `dense`."""
-    cdef Py_ssize_t row, part, word
-    cdef const lanes* entry
-    cdef lanes left, right
+    cdef Py_ssize_t row, part
+    cdef const uint8_t* index = <const uint8_t*>words
     for part in range(4):
-        fill_table(dense + 8 * part, tables + 2 * SUMS * part)
-        fill_table(dense + 8 * part + 1, tables + 2 * SUMS * part + 1)
+        fill_table(dense + 4 * WIDTH * part, tables + WIDTH * SUMS * part)
     for row in range(rows):
-        word, left, right = words[row], totals[2 * row], totals[2 * row + 1]
-        for part in range(4):
-            entry = tables + 2 * (SUMS * part + ((word >> (8 * part)) & 255))
-            left, right = left + entry[0], right + entry[1]
-        totals[2 * row], totals[2 * row + 1] = left, right
+        add_four(
+            totals + WIDTH * row,
+            tables + WIDTH * <Py_ssize_t>index[0],
+            tables + WIDTH * (SUMS + <Py_ssize_t>index[1]),
+            tables + WIDTH * (2 * SUMS + <Py_ssize_t>index[2]),
+            tables + WIDTH * (3 * SUMS + <Py_ssize_t>index[3]),
+        )
+        index += 4
 
 
 cdef struct Product:
@@ -155,7 +164,7 @@ cdef struct Product:
     float* out
 
 
-cdef hot multiply_columns(
+cdef wide multiply_columns(
     const Product* p, Py_ssize_t column, Py_ssize_t first_row, float* slab, float* totals,
     float* tables,
 ) noexcept nogil:
@@ -181,14 +190,13 @@ cdef hot multiply_columns(
         for i in range((p.inner + GROUP - 1) // GROUP):
             add_lookups(
                 p.words + i * p.word_stride + start, end - start,
-                <const lanes*>(slab + GROUP * WIDTH * i), <lanes*>tables,
-                <lanes*>(totals + WIDTH * start),
+                slab + GROUP * WIDTH * i, tables, totals + WIDTH * start,
             )
     for i in range(p.n_missing):
         row, start = p.missing_row[i], p.missing_inner[i]
         fill = p.u[row] * p.v[start]
-        for lane in range(2):
-            (<lanes*>totals)[2 * row + lane] += fill * (<lanes*>slab)[2 * start + lane]
+        for lane in range(WIDTH):
+            totals[WIDTH * row + lane] += fill * slab[WIDTH * start + lane]
     for row in range(first_row, p.rows):
         if width == WIDTH:
             memcpy(p.out + row * p.columns + column, totals + WIDTH * row, 4 * WIDTH)

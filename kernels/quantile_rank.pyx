@@ -16,7 +16,7 @@ from numpy.random.c_distributions cimport random_standard_normal, random_standar
 import numpy as np
 
 from draws cimport accept, bit_generator
-from normal cimport log_normal_density
+from normal cimport log_normal_density, mills
 from vector cimport exp, hot, log
 
 cdef enum:
@@ -51,18 +51,6 @@ cdef struct Tile:
     double height[MOST][LANES]
     double mass[MOST + 1][LANES]
     double cdf[MOST][LANES]
-
-
-cdef inline double mills(double x) noexcept nogil:
-    """P(Z > x) / φ(x) for x ≥ 0, to 1e-12: a Chebyshev interpolant, which vectorises."""
-    cdef double t = 1.0 / (x + 5.0), u = (x - 5.0) * t, v = u * u
-    cdef double even = 1.92808104715315 + v * (1.24154706159819 + v * (0.413644714578477 + v * (
-        0.0521255186239658 + v * (-0.00200006508853724 + v * (-0.00014848179799495 + v * (
-            4.11253051722847e-05 + v * (-6.15189377731731e-06 + v * 5.74811250930969e-07)))))))
-    cdef double odd = -1.66786659520192 + v * (-0.785911074922767 + v * (-0.173254742882389 + v * (
-        -0.00750322683098384 + v * (0.00136566856929157 + v * (-0.000124362337887506 + v * (
-            9.54625591243614e-06 + v * -5.55938651582871e-07))))))
-    return t * (even + u * odd)
 
 
 cdef inline double floored_exp(double x) noexcept nogil:

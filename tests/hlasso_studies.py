@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 from scipy.stats import mannwhitneyu
 
+from bhgen_cli.genotypes import GenotypeBlock, made_up_variants
 from bhgen_cli.models.annotations import Annotations
 from bhgen_cli.models.hlasso.fit import Settings, fit
 from bhgen_cli.models.regression import Design
@@ -34,11 +35,18 @@ class Study:
         cases, controls = scores[self.trait == 1], scores[self.trait == 0]
         return mannwhitneyu(cases, controls).statistic / len(cases) / len(controls)
 
+    def block(self):
+        """As hard calls, if they are."""
+        if np.array_equal(self.genotypes, np.rint(self.genotypes)):
+            return GenotypeBlock.from_counts(self.genotypes.astype(np.int8))
+        dosages = self.genotypes.astype(np.float32, order="C")
+        return GenotypeBlock.of(made_up_variants(len(dosages)), len(self.trait), dosages)
+
     def fit(self, **settings):
         design = Design.of(self.covariates, [f"c{k}" for k in range(self.covariates.shape[1])])
         names = [f"a{k}" for k in range(self.annotations.shape[1])]
         return fit(
-            self.genotypes.astype(np.float32, order="C"),
+            self.block(),
             design,
             self.trait,
             set(self.trait) == {0, 1},

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bhgen_cli.arrays import Columns, Singles
+from bhgen_cli.arrays import Columns
 from bhgen_cli.cli.run import Run
 from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.io.annotations import AnnotationOptions, read_annotations
@@ -15,7 +15,6 @@ from bhgen_cli.io.traits import TraitOptions
 from bhgen_cli.mcmc.chains import EngineOptions
 from bhgen_cli.models.evidence import LOG10_POSITIVE, BayesFactors, Parameter
 from bhgen_cli.models.hlasso.fit import Fit, Settings, fit, memory_needed
-from bhgen_cli.models.panels import panels_of
 from bhgen_cli.options import option
 from bhgen_cli.resources import available_memory, require_memory
 from bhgen_cli.variants import Variants
@@ -48,60 +47,46 @@ def command(
     sampled = engine.engine == "mcmc"
     with run.stage("read"):
         study = load_study(genotypes, traits, run)
-        blocks = _read_what_fits(study.genotypes, engine.chains * sampled, run.threads)
-        variants = Variants.concat([block.variants for block in blocks])
+        block = _read_what_fits(study.genotypes, engine.chains * sampled, run.threads)
+        variants = block.variants
         annotations = read_annotations(annotation, variants, run, genotypes.vcf)
         n, p, k = len(study.trait), len(variants), len(annotations.names)
-        _require_room(n, p, k, engine.chains * sampled, run.threads)
+        _require_room(block, p, k, engine.chains * sampled, run.threads)
         run.count("variants", p)
         run.stop_if_dry(f"Would fit {p:,} variants with {k} annotations in {n:,} samples.")
-        leading = variants.columns(
-            np.concatenate([block.frequency for block in blocks]),
-            np.concatenate([block.n_called for block in blocks]),
-        )
-        panels = [] if genotypes.dosage else list(panels_of(blocks))
-        counts = _unpack(blocks, p, n)
     with run.stage("fit"):
         settings = Settings(
             options.ebic_gamma, options.large_effects, sampled, run.sampling(engine)
         )
         design = study.design_for(variants)
-        result = fit(counts, design, study.trait, study.binary, annotations, settings, panels)
-    _write(run, variants, leading, result)
+        result = fit(block, design, study.trait, study.binary, annotations, settings)
+    _write(run, variants, variants.columns(block.frequency, block.n_called), result)
     _conclude(run, variants, result, result.parameters[1 : 1 + k])
 
 
-def _require_room(n: int, p: int, k: int, chains: int, threads: int, held: int = 0) -> None:
+def _require_room(block: GenotypeBlock, p: int, k: int, chains: int, threads: int) -> None:
+    """For p variants that are held as `block`'s are."""
+
     def needed(variants: int) -> float:
-        return memory_needed(n, variants, k, chains, threads) + held * variants / p
+        return memory_needed(block.n_samples, variants, k, block.has_dosages, chains, threads)
 
     if needed(p) > (room := available_memory()):
         most = bisect(range(1, p), float(room), key=needed)
         require_memory(
             needed(p),
-            f"A joint fit of {n:,} samples and {p:,} or more variants",
+            f"A joint fit of {block.n_samples:,} samples and {p:,} or more variants",
             f"About {most:,} variants would fit. Choose with --extract, --region or --min-maf.",
         )
 
 
-def _read_what_fits(source: GenotypeSource, chains: int, threads: int) -> list[GenotypeBlock]:
+def _read_what_fits(source: GenotypeSource, chains: int, threads: int) -> GenotypeBlock:
     """Stops reading as soon as the fit is known to be too large."""
-    blocks, p, held = [], 0, 0
+    blocks, p = [], 0
     for block in source.map(lambda block: block, threads):
         blocks.append(block)
-        p, held = p + len(block), held + block.calls.nbytes
-        _require_room(source.n_samples, p, 0, chains, threads, held)
-    return blocks
-
-
-def _unpack(blocks: list[GenotypeBlock], p: int, n: int) -> Singles:
-    """Empties `blocks` as it goes, so that dosages are never held twice."""
-    counts, end = np.empty((p, n), np.float32), p
-    while blocks:
-        block = blocks.pop()
-        counts[end - len(block) : end] = block.dense()
-        end -= len(block)
-    return counts
+        p += len(block)
+        _require_room(block, p, 0, chains, threads)
+    return GenotypeBlock.concat(blocks)
 
 
 def _write(run: Run, variants: Variants, leading: Columns, result: Fit) -> None:

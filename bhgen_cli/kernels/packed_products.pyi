@@ -1,5 +1,6 @@
-from bhgen_cli.arrays import Bytes, Singles
+from bhgen_cli.arrays import Array, Bytes, Singles
 
+def missing_calls(packed: Bytes, n: int, count: int) -> Array: ...
 def sum_over_samples(packed: Bytes, means: Singles, n_missing: int, dense: Singles) -> Singles: ...
 def sum_over_variants(
     packed: Bytes, means: Singles, n_missing: int, dense: Singles, n: int, lower: bool

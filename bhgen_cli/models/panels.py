@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from bhgen_cli.arrays import Array, Floats, Ints, Singles
 from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.kernels import packed_products as kernel
+from bhgen_cli.kernels.packed import unpack
 from bhgen_cli.text import to_numpy
 from bhgen_cli.variants import Variants, chromosome_key
 
@@ -75,6 +76,15 @@ class Panel:
 
     def dense(self, dtype: DTypeLike = np.float32, rows: Ints | slice | None = None) -> Array:
         return (self.minor if rows is None else self.minor.take(rows)).dense(dtype, center=True)
+
+    def of_samples(self, samples: slice) -> Singles:
+        """Some columns of `dense`, of hard calls. They start at a multiple of four."""
+        values = np.column_stack(
+            [np.arange(3, dtype=np.float32) - self.means[:, None], 0 * self.means]
+        )
+        out = np.empty((len(self), samples.stop - samples.start), np.float32)
+        unpack(self.minor.calls[:, samples.start // 4 : -(-samples.stop // 4)].copy(), values, out)
+        return out
 
     def times(self, vectors: Array) -> Array:
         """G · vectors[n, c], in their precision. Shorter vectors are taken to end in zeros."""

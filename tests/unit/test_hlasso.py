@@ -15,7 +15,6 @@ from bhgen_cli.models.hlasso.prior import Prior
 from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, Problem
 from bhgen_cli.models.hlasso.propagation import Propagation
 from bhgen_cli.models.hlasso.sampler import sample
-from bhgen_cli.models.panels import panels_of
 from bhgen_cli.models.regression import Design
 from bhgen_cli.simulate.genotypes import draw_genotypes
 from tests.hlasso_studies import Study, gaps, simulated, two_variants, with_trait
@@ -24,8 +23,7 @@ from tests.reference import hlasso as reference
 
 def problem_of(study):
     design = Design.of(study.covariates, ["c"] * study.covariates.shape[1])
-    genotypes = study.genotypes.astype(np.float32)
-    return Problem.of(genotypes, design.matrix, study.trait, set(study.trait) == {0, 1})
+    return Problem.of(study.block(), design.matrix, study.trait, set(study.trait) == {0, 1})
 
 
 def with_covariate(study):
@@ -34,34 +32,33 @@ def with_covariate(study):
 
 
 @pytest.mark.parametrize(("n", "p"), [(300, 400), (700, 300)])
-def test_exact_cavities_match_a_dense_inverse(n, p):
-    check_cavities(problem_of(with_covariate(simulated(1, samples=n, variants=p, ld=0.95))))
+@pytest.mark.parametrize("scale", [1, 0.9], ids=["calls", "dosages"])
+def test_exact_cavities_match_a_dense_inverse(n, p, scale):
+    study = with_covariate(simulated(1, samples=n, variants=p, ld=0.95))
+    check_cavities(problem_of(replace(study, genotypes=scale * study.genotypes)))
 
 
 def test_cavities_from_packed_calls_match_a_dense_inverse(monkeypatch):
-    monkeypatch.setattr(problems, "_CODED_ENTRIES", 0)
     monkeypatch.setattr("bhgen_cli.models.panels._PANEL_VARIANTS", 150)
     rng = np.random.default_rng(1)
     counts = draw_genotypes(rng, 601, rng.uniform(0.01, 0.99, 430), ld=0.9, missing=0.03)
     block = GenotypeBlock.from_counts(counts)
     covariates = np.column_stack([np.ones(601), rng.normal(size=601) + block.dense()[0]])
-    panels = list(panels_of([block]))
-    problem = Problem.of(block.dense(), covariates, rng.normal(size=601), False, 2, panels)
+    problem = Problem.of(block, covariates, rng.normal(size=601), False, 2)
     assert len(problem.panels) == 3
-    # The dense copy has its imputed means rounded to 1/127.
-    check_cavities(problem, tolerance=3e-3)
+    check_cavities(problem)
 
 
-def check_cavities(problem, tolerance=1e-3):
+def check_cavities(problem):
     rng, n, p = np.random.default_rng(2), problem.n, problem.p
     tau, weights = np.exp(rng.normal(4, 2, p)), rng.uniform(0.01, 0.25, n)
     design = np.hstack([problem.genotypes.T, problem.covariates])
     ridge = np.diag(np.append(tau, [COVARIATE_PRECISION] * 2))
     covariance = np.linalg.inv((design.T * weights) @ design + ridge)
     precisions, variances = exact_cavities(problem, tau, weights)
-    np.testing.assert_allclose(precisions, 1 / covariance.diagonal()[:p] - tau, rtol=tolerance)
+    np.testing.assert_allclose(precisions, 1 / covariance.diagonal()[:p] - tau, rtol=1e-3)
     marginal = ((design @ covariance) * design).sum(axis=1)
-    np.testing.assert_allclose(1 / variances, 1 / marginal - weights, rtol=tolerance)
+    np.testing.assert_allclose(1 / variances, 1 / marginal - weights, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("n", "p"), [(120, 150), (300, 90)])
@@ -168,24 +165,34 @@ def test_results_follow_the_units_of_trait_and_annotation():
     assert covariate.mean == pytest.approx(1e6 * fit.parameters[3].mean, 1e-3)
 
 
-def test_compact_products_match_dense_ones(monkeypatch):
-    study = simulated(6, samples=101, variants=1027)
-    study.genotypes[:, 0] = study.genotypes.mean(axis=1)
-    study = replace(study, covariates=study.genotypes[:1].T)
-    exact = problem_of(study)
-    monkeypatch.setattr(problems, "_CODED_ENTRIES", 0)
-    monkeypatch.setattr(problems, "_CHUNK_ENTRIES", 1)
-    coded, rng = problem_of(study), np.random.default_rng(6)
-    design = np.vstack([coded.genotypes, coded.covariates.T])
-    coefficients, residuals = rng.standard_normal(1029), rng.standard_normal(101)
-    assert coded.words is not None
-    np.testing.assert_allclose(coded.genotypes, exact.genotypes, atol=0.01)
-    np.testing.assert_allclose(coded.predict(coefficients), coefficients @ design, atol=1e-3)
-    np.testing.assert_allclose(coded.score(residuals), design @ residuals, atol=1e-4)
+@pytest.mark.parametrize("dosages", [False, True])
+@pytest.mark.parametrize("n", [101, 700])
+def test_compact_products_match_dense_ones(monkeypatch, dosages, n):
+    monkeypatch.setattr(problems, "_CODED_ENTRIES", 1)
+    rng = np.random.default_rng(6)
+    counts = draw_genotypes(rng, n, rng.uniform(0.05, 0.95, 1027), missing=0.05)
+    values, block = np.where(counts < 0, np.nan, counts), GenotypeBlock.from_counts(counts)
+    if dosages:
+        values = np.abs(values - 0.3 * rng.random(values.shape)).astype(np.float32)
+        block = GenotypeBlock.of(block.variants, n, values)
+    values = np.where(counts < 0, np.nanmean(values, axis=1, keepdims=True), values)
+    covariates = np.column_stack([np.ones(n), values[0]])
+    residuals = values - (covariates @ np.linalg.lstsq(covariates, values.T)[0]).T
+    design, problem = (
+        np.vstack([residuals, covariates.T]),
+        Problem.of(block, covariates, rng.normal(size=n), False),
+    )
+    coefficients, vector = rng.standard_normal(1029), rng.standard_normal(n)
+    assert problem.variances[0] == 0
+    np.testing.assert_allclose(problem.genotypes, residuals, atol=1e-5)
+    np.testing.assert_allclose(problem.predict(coefficients), coefficients @ design, atol=2e-3)
+    np.testing.assert_allclose(
+        problem.score(vector), design @ vector, atol=2e-3 if dosages else 1e-4
+    )
 
 
 def test_threads_change_nothing(monkeypatch):
-    monkeypatch.setattr(problems, "_CODED_ENTRIES", 0)
+    monkeypatch.setattr(problems, "_CODED_ENTRIES", 1)
     monkeypatch.setattr(problems, "_CHUNK_ENTRIES", 1)
     study = simulated(6, samples=300, variants=2200)
     one, two = (study.fit(sampling=Sampling(threads=threads)) for threads in (1, 2))

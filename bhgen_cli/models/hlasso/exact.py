@@ -4,40 +4,63 @@ Given the sites' precisions, τ [p] on effects and w [n] on predictors, each eff
 precision ρ and each predictor a cavity variance v.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from bhgen_cli.arrays import Array, Floats
 from bhgen_cli.kernels.hlasso_linear import inverse_factors
-from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, Problem, chunks_of
+from bhgen_cli.models.hlasso.problem import BLOCK, COVARIATE_PRECISION, Problem, chunks_of
 from bhgen_cli.models.panels import Panel
 from bhgen_cli.parallel import ordered_map
 
-BLOCK = 64
 _BAND = 256
 # Keeps positive the cavity of a variant that the data say nothing about, relative to τ.
 _LEAST_INFORMATION = 1e-10
 _MOST_LEVERAGE = 1 - 1e-6
 
 
-def _invert_factor(matrix: Floats, ridge: Floats) -> None:
-    """Overwrites the lower triangle A with the M for which MᵀM = (A + diag(ridge))⁻¹."""
+def _bands(size: int) -> list[slice]:
+    return [slice(start, min(start + _BAND, size)) for start in range(0, size, _BAND)]
+
+
+def _each_band(action: Callable[[slice], None], size: int, threads: int) -> None:
+    """From the last, which in a lower triangle is the longest."""
+    bands = _bands(size)[::-1]
+    list(ordered_map(action, bands, min(threads, len(bands))))
+
+
+def _invert_factor(matrix: Floats, ridge: Floats, threads: int) -> None:
+    """Overwrites the lower triangle A with the M for which MᵀM = (A + diag(ridge))⁻¹.
+
+    Products go band by band, so that they skip the triangles' zeros and share out among threads.
+    """
     if len(matrix) <= BLOCK:
         matrix[:] = inverse_factors(np.ascontiguousarray(matrix)[None], ridge[None])[0]
         return
-    half = len(matrix) // 2
+    half, rest = len(matrix) // 2, len(matrix) - len(matrix) // 2
     first, between, second = matrix[:half, :half], matrix[half:, :half], matrix[half:, half:]
-    _invert_factor(first, ridge[:half])
-    between[:] = between @ first.T
-    second -= between @ between.T
-    _invert_factor(second, ridge[half:])
-    between[:] = -(second @ (between @ first))
-    matrix[:half, half:] = 0
+    work, coefficients = np.empty((rest, half)), matrix[:half, half:]
 
+    def whiten(band: slice) -> None:
+        work[:, band] = between[:, : band.stop] @ first[band, : band.stop].T
 
-def _bands(size: int) -> list[slice]:
-    return [slice(start, min(start + _BAND, size)) for start in range(0, size, _BAND)]
+    def condition(band: slice) -> None:
+        second[band, : band.stop] -= work[band] @ work[: band.stop].T
+
+    def regress(band: slice) -> None:
+        coefficients[band] = (work[:, band.start :] @ first[band.start :, band]).T
+
+    def join(band: slice) -> None:
+        between[band] = -second[band, : band.stop] @ coefficients[:, : band.stop].T
+
+    _invert_factor(first, ridge[:half], threads)
+    _each_band(whiten, half, threads)
+    _each_band(condition, rest, threads)
+    _invert_factor(second, ridge[half:], threads)
+    _each_band(regress, half, threads)
+    _each_band(join, rest, threads)
+    coefficients[:] = 0
 
 
 def _gram(pieces: Iterator[Array], size: int, threads: int) -> Floats:
@@ -50,7 +73,7 @@ def _gram(pieces: Iterator[Array], size: int, threads: int) -> Floats:
             gram[rows, : rows.start] += band.T @ piece[:, : rows.start]
             gram[rows, rows] += band.T @ band
 
-        list(ordered_map(add, _bands(size)[::-1], threads))
+        _each_band(add, size, threads)
     return gram
 
 
@@ -66,21 +89,23 @@ def _squared_norms(factor: Array, vectors: Array) -> Floats:
 def _packed_gram(problem: Problem, tau: Floats) -> Floats:
     """The lower triangle of Σ g gᵀ / τ, summed over centred calls and then rid of covariates."""
     gram, variances = np.zeros((problem.n, problem.n)), (problem.variances > 0) / tau
-    for panel in problem.panels:
-        scaled = panel.dense()
-        scaled *= variances[panel.first :][: len(panel), None].astype(np.float32)
 
-        def add(rows: slice, panel: Panel = panel, scaled: Array = scaled) -> None:
-            gram[rows, : rows.stop] += panel.combine(scaled[:, rows], rows=rows.stop).T
-
-        list(ordered_map(add, _bands(problem.n)[::-1], problem.threads))
-    for rows in _bands(problem.n):
+    def add(rows: slice) -> None:
+        for panel in problem.panels:
+            scaled = panel.of_samples(rows)
+            scaled *= variances[panel.first :][: len(panel), None].astype(np.float32)
+            gram[rows, : rows.stop] += panel.combine(scaled, rows=rows.stop).T
         gram[: rows.start, rows] = gram[rows, : rows.start].T
+
+    _each_band(add, problem.n, problem.threads)
     basis = problem.basis
     image = gram @ basis
     image -= basis @ (basis.T @ image) / 2
-    for rows in _bands(problem.n):
+
+    def adjust(rows: slice) -> None:
         gram[rows] -= np.hstack([basis[rows], image[rows]]) @ np.hstack([image, basis]).T
+
+    _each_band(adjust, problem.n, problem.threads)
     return gram
 
 
@@ -104,19 +129,24 @@ def _packed_norms(problem: Problem, factor: Array) -> Floats:
 def _exact_by_people(problem: Problem, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The share of each site's variance that the rest explains, from an n × n matrix."""
     root, deviation = np.sqrt(weights), (tau**-0.5).astype(np.float32)[:, None]
-    pieces = (problem.genotypes[rows] * deviation[rows] for rows in chunks_of(problem.p, problem.n))
-    packed = bool(problem.panels)
+    chunks, packed = chunks_of(problem.p, problem.n), not problem.calls.has_dosages
+    pieces = (problem.rows(rows) * deviation[rows] for rows in chunks)
     factor = _packed_gram(problem, tau) if packed else _gram(pieces, problem.n, problem.threads)
-    for rows in _bands(problem.n):
+
+    def weigh(rows: slice) -> None:
         factor[rows] += problem.covariates[rows] @ problem.covariates.T / COVARIATE_PRECISION
         factor[rows] *= np.outer(root[rows], root)
-    _invert_factor(factor, np.ones(problem.n))
+
+    _each_band(weigh, problem.n, problem.threads)
+    _invert_factor(factor, np.ones(problem.n), problem.threads)
     leverage = 1 - np.einsum("ij,ij->j", factor, factor)
     factor *= root
     singles = factor.astype(np.float32)
     if packed:
         return _packed_norms(problem, singles) / tau, leverage
-    norms = problem.each_chunk(lambda rows: _squared_norms(singles, problem.genotypes[rows]))
+    norms = ordered_map(
+        lambda rows: _squared_norms(singles, problem.rows(rows)), chunks, problem.threads
+    )
     return np.concatenate(list(norms)) / tau, leverage
 
 
@@ -131,7 +161,7 @@ def covariance_factor(problem: Problem, tau: Floats, weights: Floats) -> Floats:
     size = problem.p + problem.q
     pieces = (_weighted_people(problem, weights, people) for people in chunks_of(problem.n, size))
     factor = _gram(pieces, size, problem.threads)
-    _invert_factor(factor, np.append(tau, np.full(problem.q, COVARIATE_PRECISION)))
+    _invert_factor(factor, np.append(tau, np.full(problem.q, COVARIATE_PRECISION)), problem.threads)
     return factor
 
 

@@ -1,11 +1,11 @@
 """Runs the stages of a fit, and puts the results in the units of the input."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bhgen_cli.arrays import Floats, Singles
+from bhgen_cli.arrays import Floats
+from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.mcmc.chains import Samples, Sampling
 from bhgen_cli.models.annotations import Annotations
 from bhgen_cli.models.evidence import Parameter
@@ -20,8 +20,9 @@ from bhgen_cli.models.hlasso.profile import profile_spreads
 from bhgen_cli.models.hlasso.propagation import Propagation
 from bhgen_cli.models.hlasso.sampler import BINS, sample
 from bhgen_cli.models.hlasso.variances import MAX_WHOLE
-from bhgen_cli.models.panels import Panel
 from bhgen_cli.models.regression import Design
+from bhgen_cli.models.special import LN10
+from bhgen_cli.resources import PROGRAM_BYTES
 
 # With fewer variants, each has had too much say in π for π's error to count as independent of it.
 _MIN_FOR_SPREAD = 20
@@ -50,15 +51,19 @@ class Fit:
     samples: Samples | None
 
 
-def memory_needed(n: int, p: int, k: int, chains: int, threads: int) -> float:
+def memory_needed(n: int, p: int, k: int, dosages: bool, chains: int, threads: int) -> float:
     """Bytes, for n people, p variants and k annotations. The fast engine has no chains."""
-    factor = 14 * min(n, 1.5 * p) ** 2 + 22 * min(p, MAX_WHOLE) ** 2
+    factor = 14 * min(n, 1.5 * p) ** 2 + 22 * p**2 * (p <= MAX_WHOLE)
     working_set = 24 * n * min(p, n / 2)
-    chunks = 24 * n * min(p, 1024 * threads)
+    chunks = 24 * n * min(p, 1024 * max(threads, 2))
     per_variant = (
         2000 + (32 + 8 * (FLOW_BLOCK + 8) * bool(chains)) * (k + 2) + chains * (4 * BINS + 2400)
     )
-    return 2e8 + 5.25 * n * p + max(factor, working_set) + chunks + per_variant * p + 1000 * n
+    unpacked = bool(chains) or n >= 1.5 * p or p <= MAX_WHOLE
+    genotypes = n * p * ((8 if dosages else 1.25) + 4 * unpacked)
+    return (
+        PROGRAM_BYTES + genotypes + max(factor, working_set) + chunks + per_variant * p + 1000 * n
+    )
 
 
 class _Units:
@@ -122,32 +127,28 @@ def _approximate_effects(
 ) -> Effects:
     """Means and Bayes factors are those at the mode of θ. Spreads allow for the error in π."""
     cavities = propagation.cavities
-    effects = mixture.posterior(cavities)
     if not mixture.is_single or prior.problem.p < _MIN_FOR_SPREAD:
-        return effects
+        return mixture.posterior(cavities)
     # The overall scale is left out: it moves the cavities too, so they cannot show its effect.
     explained = 1 / (1 + propagation.tau * cavities.errors**2)
     centred = prior.design - np.average(prior.design, axis=0, weights=explained**2)
     factors = np.exp(np.minimum(np.linalg.norm(centred @ theta.root, axis=1), 10))
     either = Mixture(mixture.narrow * factors, mixture.narrow / factors, np.zeros(len(factors)))
-    return replace(either.posterior(cavities), mean=effects.mean, log10_bf=effects.log10_bf)
+    log_bf, mean, _, _ = cavities.tilted(mixture.narrow)
+    return replace(either.posterior(cavities), mean=mean * cavities.errors, log10_bf=log_bf / LN10)
 
 
 def fit(
-    genotypes: Singles,
+    genotypes: GenotypeBlock,
     design: Design,
     trait: Floats,
     binary: bool,
     annotations: Annotations,
     settings: Settings,
-    panels: Sequence[Panel] = (),
 ) -> Fit:
-    """Overwrites `genotypes` [p, n], which `panels` may repeat as hard calls.
-
-    The parameters are always those of the single Laplace.
-    """
+    """The parameters are always those of the single Laplace."""
     sampling = settings.sampling
-    problem = Problem.of(genotypes, design.matrix, trait, binary, sampling.threads, panels)
+    problem = Problem.of(genotypes, design.matrix, trait, binary, sampling.threads)
     units = _Units(problem, design, annotations)
     prior, propagation = Prior.of(problem, units.matrix.astype(np.float64)), Propagation(problem)
     with propagation.reporting(sampling.progress):

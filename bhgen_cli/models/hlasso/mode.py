@@ -75,7 +75,7 @@ class _Lasso:
         if not len(new):
             return False
         new = new[np.argsort(self.penalties[new], kind="stable")]
-        rows = np.vstack([self.rows, self.problem.genotypes[new]])
+        rows = np.vstack([self.rows, self.problem.rows(new)])
         squares, old = np.einsum("jn,jn->j", rows, rows), len(self.rows)
         same = (rows[old:] @ rows.T) ** 2 > _COPY_R2 * np.outer(squares[old:], squares)
         fresh = ~np.tril(same, old - 1).any(axis=1)

@@ -1,14 +1,17 @@
 """The data of one fit, arranged so that the algebra is well conditioned."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-from bhgen_cli.arrays import Array, Floats, Singles
-from bhgen_cli.kernels.hlasso_linear import codes_times, times_codes
-from bhgen_cli.models.panels import Panel
+from bhgen_cli.arrays import Floats, Ints, Singles
+from bhgen_cli.genotypes import GenotypeBlock
+from bhgen_cli.kernels.coded_products import Codes
+from bhgen_cli.kernels.packed_products import missing_calls
+from bhgen_cli.models.panels import Panel, panels_of
 from bhgen_cli.parallel import ordered_map
 
 Result = TypeVar("Result")
@@ -16,49 +19,52 @@ Result = TypeVar("Result")
 LOGISTIC_VARIANCE = np.pi**2 / 3
 # The prior precision of a covariate. It matters only where a covariate separates the classes.
 COVARIATE_PRECISION = 0.01
+# Neighbouring variants whose LD is kept between exact passes.
+BLOCK = 64
 # Genotypes are visited in chunks of a fixed size, so that sums do not depend on the threads.
 _CHUNK_ENTRIES = 2**21
+_CODED_ENTRIES = 2**24
 _MIN_CHUNK = 1024
 # The share of a variant's variance below which the covariates are taken to determine it.
 _DETERMINED = 1e-9
-# Past this many genotypes, products wait on memory, and run from a copy with a byte for each.
-# Dosages and imputed means are then rounded to whole levels, much as 8-bit BGEN stores them.
-_CODED_ENTRIES = 2**22
-_LEVELS = 127
+# For products, a dosage is held in 16 bits, with this many steps to a copy.
+_DOSAGE_LEVELS = 32767
 
 
-def chunks_of(p: int, n: int) -> list[slice]:
-    size = max(_MIN_CHUNK, _CHUNK_ENTRIES // n // 4 * 4)
+def chunks_of(p: int, n: int, entries: int | None = None) -> list[slice]:
+    """An even number of equal chunks, or one."""
+    most = max(_MIN_CHUNK, (entries or _CHUNK_ENTRIES) // n)
+    size = p if p <= most else -(-p // (2 * -(-p // (2 * most))))
     return [slice(start, min(start + size, p)) for start in range(0, p, size)]
 
 
-def _mean_squares(rows: Floats) -> Floats:
-    return np.asarray(np.einsum("jn,jn->j", rows, rows) / rows.shape[1])
-
-
-def _pack(codes: Singles, words: Array) -> None:
-    for place in range(4):
-        row_bytes = codes[place::4].astype(np.uint32)
-        words[: len(row_bytes)] |= row_bytes << 8 * place
-
-
-def _in_fours(rows: slice) -> slice:
-    return slice(rows.start // 4, -(-rows.stop // 4))
+def _coded(block: GenotypeBlock) -> Codes:
+    k, n = len(block), block.n_samples
+    if block.has_dosages:
+        levels = np.zeros((k, n + n % 2), np.uint16)
+        levels[:, :n] = np.rint(block.dense() * _DOSAGE_LEVELS)
+        none = np.zeros(k + 1, np.int64), np.zeros(0, np.int32), np.zeros(k, np.float32)
+        return Codes(levels.view(np.uint32), 16, n, *none)
+    start = np.append(0, np.cumsum(block.counts[:, 3]))
+    called, copies = block.tally()
+    # A missing call has the code 3, and should count as the mean.
+    fill = (copies / np.maximum(called, 1) - 3).astype(np.float32)
+    samples = missing_calls(block.calls, n, start[-1])[1].copy()
+    return Codes(block.calls.view(np.uint32), 2, n, start, samples, fill)
 
 
 @dataclass(frozen=True)
 class Problem:
     """The linear predictor is `covariates @ a + beta @ genotypes`, with genotypes [p, n].
 
-    Each variant has been replaced by its residual on the covariates [n, q], which leaves β as
-    it was. A quantitative trait has too, and is in units of `unit`, its residual's deviation.
+    These are the residuals of the variants in `calls` on the covariates [n, q], which leaves β as
+    it was. A quantitative trait is a residual too, in units of `unit`, its own deviation.
     `loadings` [p, q] and `baseline` [q] are the regressions that were taken out, and
-    `prior_centre` is the prior mean of π₀ in those units. `variances` [p] are the residuals'.
-    `basis` spans the covariates, and `words` is the compact copy of large genotypes, as given.
-    `panels` holds them too if they are hard calls, which multiply whole matrices faster still.
+    `prior_centre` is the prior mean of π₀ in those units. `variances` [p] are the residuals', and
+    `grams` [blocks, BLOCK, BLOCK] their products. `basis` spans the covariates.
     """
 
-    genotypes: Singles
+    calls: GenotypeBlock
     covariates: Floats
     trait: Floats
     binary: bool
@@ -66,47 +72,32 @@ class Problem:
     loadings: Floats
     baseline: Floats
     variances: Floats
+    grams: Floats
     basis: Floats
-    words: Array | None
-    panels: Sequence[Panel]
     prior_centre: float
     threads: int
 
     @staticmethod
     def of(
-        genotypes: Singles,
-        covariates: Floats,
-        trait: Floats,
-        binary: bool,
-        threads: int = 1,
-        panels: Sequence[Panel] = (),
+        calls: GenotypeBlock, covariates: Floats, trait: Floats, binary: bool, threads: int = 1
     ) -> "Problem":
-        """Takes over `genotypes` and overwrites it, since it may fill most of the memory."""
-        projector = np.linalg.pinv(covariates).T
-        loadings = np.empty((len(genotypes), covariates.shape[1]))
-        variances, words = np.empty(len(genotypes)), None
-        if genotypes.size > _CODED_ENTRIES and 0 <= genotypes.min() <= genotypes.max() <= 2:
-            words = np.zeros((-(-len(genotypes) // 4), len(trait)), np.uint32)
+        p, n, projector = len(calls), len(trait), np.linalg.pinv(covariates).T
+        loadings, variances = np.empty((p, covariates.shape[1])), np.empty(p)
+        grams = np.zeros((-(-p // BLOCK), BLOCK, BLOCK))
 
-        def residualise(rows: slice) -> float:
-            counts = genotypes[rows].astype(np.float64)
-            if words is not None:
-                codes = np.rint(_LEVELS * genotypes[rows])
-                np.divide(codes, _LEVELS, out=counts, dtype=np.float64)
+        def residualise(index: int) -> float:
+            rows = slice(index * BLOCK, (index + 1) * BLOCK)
+            counts = calls.take(rows).dense(np.float64)
             loadings[rows] = counts @ projector
-            total = _mean_squares(counts) - counts.mean(axis=1) ** 2
-            counts -= loadings[rows] @ covariates.T
-            variances[rows] = _mean_squares(counts)
-            determined = variances[rows] <= _DETERMINED * total + 1e-20
-            counts[determined] = variances[rows][determined] = 0
-            genotypes[rows] = counts
-            if words is not None:
-                codes[determined] = 0
-                _pack(codes, words[_in_fours(rows)])
+            total = np.vecdot(counts, counts) / n - counts.mean(axis=1) ** 2
+            counts -= np.dot(loadings[rows], covariates.T)
+            gram = counts @ counts.T
+            free = gram.diagonal() / n > _DETERMINED * total + 1e-20
+            grams[index, : len(gram), : len(gram)] = gram * np.outer(free, free)
+            variances[rows] = free * gram.diagonal() / n
             return float(total.sum())
 
-        total_variance = sum(ordered_map(residualise, chunks_of(*genotypes.shape), threads))
-        centre = -0.5 * np.log(2 * total_variance)
+        centre = -0.5 * np.log(2 * sum(ordered_map(residualise, range(len(grams)), threads)))
         baseline, unit = np.zeros(covariates.shape[1]), 1.0
         if not binary:
             baseline = trait @ projector
@@ -114,8 +105,9 @@ class Problem:
             unit = float(residuals.std())
             centre += np.log(trait.std() / unit)
             trait = residuals / unit
+        basis = np.linalg.qr(covariates)[0].astype(np.float64)
         return Problem(
-            genotypes,
+            calls,
             covariates,
             trait,
             binary,
@@ -123,16 +115,15 @@ class Problem:
             loadings,
             baseline,
             variances,
-            np.linalg.qr(covariates)[0].astype(np.float64),
-            words,
-            () if words is None else panels,
+            grams,
+            basis,
             centre,
             threads,
         )
 
     @property
     def p(self) -> int:
-        return len(self.genotypes)
+        return len(self.variances)
 
     @property
     def n(self) -> int:
@@ -142,43 +133,56 @@ class Problem:
     def q(self) -> int:
         return int(self.covariates.shape[1])
 
+    def rows(self, chosen: Ints | slice) -> Singles:
+        """Some rows of `genotypes`, without making the others."""
+        counts = self.calls.take(chosen).dense(np.float64)
+        counts -= np.dot(self.loadings[chosen], self.covariates.T)
+        counts[self.variances[chosen] == 0] = 0
+        return np.asarray(counts, np.float32)
+
+    @cached_property
+    def genotypes(self) -> Singles:
+        """Only the sampler, and a fit of far more people than variants, need them all at once."""
+        whole = np.empty((self.p, self.n), np.float32)
+        for start in range(0, self.p, BLOCK):
+            whole[start : start + BLOCK] = self.rows(slice(start, start + BLOCK))
+        return whole
+
+    @cached_property
+    def panels(self) -> list[Panel]:
+        """Hard calls, in the form that multiplies whole matrices fastest."""
+        return list(panels_of([self.calls]))
+
     def unit_rows(self, rows: slice) -> Singles:
         """Products of these are correlations, given the covariates."""
         lengths = np.sqrt(self.n * self.variances[rows] + 1e-30).astype(np.float32)
         return self.genotypes[rows] / lengths[:, None]
 
-    def each_chunk(self, function: Callable[[slice], Result]) -> Iterator[Result]:
-        chunks = chunks_of(self.p, self.n)
-        return ordered_map(function, chunks, min(self.threads, len(chunks)))
+    @cached_property
+    def _codes(self) -> list[tuple[slice, Codes]]:
+        chunks = chunks_of(self.p, self.n, _CODED_ENTRIES)
+        return [(rows, _coded(self.calls.take(rows))) for rows in chunks]
 
-    def _from_codes(self, values: Floats) -> Floats:
-        """Does to a vector over people what makes `genotypes` out of the codes."""
-        return (values - self.basis @ (values @ self.basis)) / _LEVELS
+    @cached_property
+    def _per_code(self) -> Floats:
+        return (self.variances > 0) / (_DOSAGE_LEVELS if self.calls.has_dosages else 1.0)
+
+    def _each_code(self, function: Callable[[slice, Codes], Result]) -> Iterator[Result]:
+        threads = min(self.threads, len(self._codes))
+        return ordered_map(lambda part: function(*part), self._codes, threads)
+
+    def _residual(self, values: Floats) -> Floats:
+        return values - self.basis @ (values @ self.basis)
 
     def predict(self, coefficients: Floats) -> Floats:
         """The linear predictor of (β, a)."""
-        effects, words = np.zeros(self.p + 3, np.float32), self.words
-        effects[: self.p] = coefficients[: self.p]
-
-        def part(rows: slice) -> Singles:
-            if words is None:
-                return effects[rows] @ self.genotypes[rows]
-            return times_codes(effects[rows.start :], words[_in_fours(rows)])
-
-        total = np.zeros(self.n)
-        for values in self.each_chunk(part):
+        effects, total = coefficients[: self.p] * self._per_code, np.zeros(self.n)
+        for values in self._each_code(lambda rows, codes: codes.combine(effects[rows])):
             total += values
-        genetic = total if words is None else self._from_codes(total)
-        return genetic + self.covariates @ coefficients[self.p :]
+        return self._residual(total) + self.covariates @ coefficients[self.p :]
 
     def score(self, residuals: Floats) -> Floats:
         """The product of each variant, then each covariate, with `residuals`."""
-        words = self.words
-        singles = (residuals if words is None else self._from_codes(residuals)).astype(np.float32)
-
-        def part(rows: slice) -> Singles:
-            if words is None:
-                return self.genotypes[rows] @ singles
-            return codes_times(words[_in_fours(rows)], singles)[: rows.stop - rows.start]
-
-        return np.concatenate([*self.each_chunk(part), residuals @ self.covariates])
+        singles = self._residual(residuals).astype(np.float32)
+        scores = np.concatenate(list(self._each_code(lambda _, codes: codes.times(singles))))
+        return np.append(scores * self._per_code, residuals @ self.covariates)

@@ -9,11 +9,31 @@ import numpy as np
 
 from bhgen_cli.arrays import Array, Floats
 from bhgen_cli.kernels.hlasso_linear import inverse_factors
-from bhgen_cli.models.hlasso.exact import BLOCK, covariance_factor, exact_cavities, odds
-from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, Problem
+from bhgen_cli.models.hlasso.exact import covariance_factor, exact_cavities, odds
+from bhgen_cli.models.hlasso.problem import BLOCK, COVARIATE_PRECISION, Problem
 from bhgen_cli.parallel import ordered_map
 
 MAX_WHOLE = 3000
+_GROUP_ENTRIES = 2**16
+_SMALLEST_BLOCK = 8
+# The r² for each variant, beyond chance, that halving the blocks may lose.
+_NEGLIGIBLE_LD = 0.01
+
+
+def _smallest_blocks(problem: Problem) -> Floats:
+    """Halves the blocks while their halves are unlinked, as in a pruned set of variants."""
+    grams = problem.grams
+    while grams.shape[1] > _SMALLEST_BLOCK and problem.p > BLOCK:
+        half, squares = grams.shape[1] // 2, np.einsum("bjj->bj", grams)
+        products = squares[:, half:, None] * squares[:, None, :half]
+        excess = (grams[:, half:, :half] ** 2 - products / (problem.n - problem.q)) / (
+            products + 1e-300
+        )
+        if excess.sum() > _NEGLIGIBLE_LD * problem.p:
+            break
+        halves = np.stack([grams[:, :half, :half], grams[:, half:, half:]], axis=1)
+        grams = halves.reshape(-1, half, half)
+    return grams
 
 
 class Variances:
@@ -21,10 +41,7 @@ class Variances:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self._grams = np.zeros((-(-problem.p // BLOCK), BLOCK, BLOCK))
-        for gram, start in zip(self._grams, range(0, problem.p, BLOCK), strict=True):
-            rows = problem.genotypes[start : start + BLOCK].astype(np.float64)
-            gram[: len(rows), : len(rows)] = rows @ rows.T
+        self._grams = _smallest_blocks(problem)
         self._factors = np.empty_like(self._grams, np.float32)
         self._covariate_covariance: Array = np.eye(problem.q)
         self.covariate_variances: Floats = np.ones(problem.q)
@@ -35,9 +52,9 @@ class Variances:
         self._precision_ratio, self._variance_ratio = np.ones(problem.p), np.ones(problem.n)
 
     def _blocked(self, values: Floats, padding: float) -> Floats:
-        blocked = np.full(len(self._grams) * BLOCK, padding, np.float64)
-        blocked[: len(values)] = values
-        return blocked.reshape(-1, BLOCK)
+        blocked = np.full(self._grams.shape[:2], padding, np.float64)
+        blocked.ravel()[: len(values)] = values
+        return blocked
 
     def _block_weights(self, weights: Floats) -> Floats:
         """The average weight of a person once the other blocks count as noise."""
@@ -55,7 +72,8 @@ class Variances:
             variances[blocks] = np.einsum("bij,bij->bj", factors, factors)
             self._factors[blocks] = factors
 
-        groups = [slice(start, start + 16) for start in range(0, len(ridges), 16)]
+        step = _GROUP_ENTRIES // self._grams[0].size
+        groups = [slice(start, start + step) for start in range(0, len(ridges), step)]
         list(ordered_map(invert, groups, min(self.problem.threads, len(groups))))
         return tau * odds(1 - tau * variances.ravel()[: len(tau)])
 

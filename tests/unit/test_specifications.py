@@ -169,6 +169,21 @@ def test_gwas_ssf_numbers_the_mitochondria_25(save):
     assert stats.z.tolist() == [-2] * 4
 
 
+@pytest.mark.parametrize(("system", "position"), [("0-based", 6), ("1-based", 5)])
+def test_gwas_ssfs_metadata(save, system, position):
+    header = SSF + "beta standard_error effect_allele_frequency p_value variant_id rsid"
+    path = save("a.tsv", tabbed(header, "1 5 A G 0.2 0.1 0.3 0.0455 1_5_LONG_STRING rs1"))
+    sample = "{sample_size: 300, case_count: 100, case_control_study: true}"
+    save("a.tsv-meta.yaml", f"---\ncoordinate_system: {system}\nsamples: [{sample}, {sample}]\n")
+    stats = read_sumstats(path, (), Ledger())
+    assert (stats.variants.id.to_pylist(), stats.variants.position[0]) == (["rs1"], position)
+    assert (stats.binary, stats.n[0], stats.n_cases[0]) == (True, 600, 200)
+    for damaged in ("", "samples: [", "samples: [{sample_size: many}]", "samples: 3"):
+        save("a.tsv-meta.yaml", damaged)
+        with pytest.raises(DataError, match="not GWAS-SSF metadata"):
+            read_sumstats(path, (), Ledger())
+
+
 def test_gwas_ssfs_ref_allele_is_no_allele(save):
     path = save("a", tabbed(SSF + "ref_allele info", "1 5 G A OA 0.5", "1 6 A G EA 1"))
     options = AnnotationOptions((path,), ("info",))

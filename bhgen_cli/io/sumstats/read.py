@@ -13,6 +13,7 @@ from bhgen_cli.errors import DataError
 from bhgen_cli.io.matching.keys import hash_text, mix
 from bhgen_cli.io.sumstats.dialects import HEADER, Dialect, find_dialect, parse_overrides
 from bhgen_cli.io.sumstats.gwas_vcf import GwasVcf
+from bhgen_cli.io.sumstats.metadata import with_metadata
 from bhgen_cli.io.sumstats.statistics import SumStats, derive
 from bhgen_cli.io.tables import Table, read_table_batches
 from bhgen_cli.io.tables.cells import as_mask, matches
@@ -20,7 +21,7 @@ from bhgen_cli.io.tables.read import ShortRow, map_batches
 from bhgen_cli.io.vcf_sites import is_vcf
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.special import z_from_neg_log10_p
-from bhgen_cli.resources import require_memory
+from bhgen_cli.resources import PROGRAM_BYTES, require_memory
 from bhgen_cli.text import take
 from bhgen_cli.variants import with_codes_named
 
@@ -56,6 +57,7 @@ def read_sumstats(path: Path, columns: tuple[str, ...], ledger: Ledger) -> SumSt
     if first.names[: len(SSF_START)] == SSF_START:
         chromosome = with_codes_named(stats.variants.chromosome, SSF_CODES)
         stats = replace(stats, variants=replace(stats.variants, chromosome=chromosome))
+        stats = with_metadata(stats, path, ledger)
     _bound_zero_p_values(path, stats, ledger)
     _report_copies(path, stats, ledger)
     _check_consistency(path, stats, ledger)
@@ -75,7 +77,7 @@ def _table_batches(path: Path, header: tuple[str, ...], ledger: Ledger) -> Itera
         if len(short) > MOST_SHORT_ROWS * n_rows:
             raise short[0].error
         what = f"Reading {n_rows:,} or more rows of {path}"
-        require_memory(1e8 + _BYTES_A_ROW * n_rows, what, "Give the job more.")
+        require_memory(PROGRAM_BYTES + _BYTES_A_ROW * n_rows, what, "Give the job more.")
         yield batch
     if short and short[-1].line > last_line:
         raise DataError(

@@ -27,9 +27,11 @@ from bhgen_cli.models.pool.learning import Hyper, ModelOptions, Sample, fixed_hy
 from bhgen_cli.models.pool.sampler import sample_sites
 from bhgen_cli.models.pool.study import Pools, Reads
 from bhgen_cli.parallel import ordered_map
+from bhgen_cli.resources import PROGRAM_BYTES, require_memory
 from bhgen_cli.text import take
 from bhgen_cli.variants import Variants
 
+_BYTES_A_SITE = 550
 _CELLS_A_TASK = 10_000  # sites × pools
 _SAMPLED_SITES_A_TASK = 8
 _SUSPECT_DISPERSION = 0.8
@@ -99,7 +101,7 @@ class _Sites:
 
     @cached_property
     def variants(self) -> Variants:
-        run, parts = self._run, []
+        run, parts, count = self._run, [], 0
         saved = run.open_table("counts") if self._save else None
         covered = np.zeros(len(self.manifest.pools), np.bool_)
         with run.stage("read"):
@@ -111,6 +113,9 @@ class _Sites:
                 self._sample.add(block.variants.position, block.reads)
                 self._spool.append(Reads(block.reads.ref, block.reads.alt))  # without its caches
                 parts.append(block.variants)
+                count += len(block)
+                what, cure = f"Testing {count:,} or more sites", "Use --region, or --shard."
+                require_memory(PROGRAM_BYTES + _BYTES_A_SITE * count, what, cure)
         variants = Variants.concat(parts)
         if not self._part:
             for name in np.compress(~covered & covered.any(), self.manifest.names):

@@ -23,7 +23,7 @@ from bhgen_cli.mcmc.checkpoint import Checkpoint
 from bhgen_cli.models.evidence import BayesFactors, Parameter, highest
 from bhgen_cli.options import option
 from bhgen_cli.parallel import DEFAULT_SEED
-from bhgen_cli.resources import available_threads
+from bhgen_cli.resources import PROGRAM_BYTES, available_threads, require_memory
 from bhgen_cli.text import counted, printable, take
 
 UNCONVERGED_STATUS = 3
@@ -192,6 +192,7 @@ class Run(Ledger):
         """Runs the command and returns the exit status."""
         writing = self.has_out and not self.options.dry_run
         try:
+            require_memory(PROGRAM_BYTES, "bhgen itself", "Give the job more.")
             if writing:
                 self._check_destination()
             with self.stage("total"), suppress(EarlyEnd):

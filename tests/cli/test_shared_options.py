@@ -5,6 +5,7 @@ import os
 import resource
 import subprocess
 import sys
+from functools import partial
 
 import pysam
 import pytest
@@ -132,6 +133,23 @@ def test_a_full_disk_spoils_no_earlier_result(bhgen, config, tmp_path, compress)
     )
     assert "Cannot write" in result.stderr
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_a_memory_cap_refuses_a_job_or_lets_it_finish(bhgen, tmp_path):
+    bhgen("simulate", "quantile-rank", "--variants", 300_000, "--out", "sim")
+    statuses = set()
+    for megabytes in range(400, 900, 100):
+        result = subprocess.run(
+            [PROGRAM, "quantile-rank", "--config", tmp_path / "sim.toml", "--threads", "2"],
+            capture_output=True,
+            text=True,
+            check=False,
+            preexec_fn=partial(resource.setrlimit, resource.RLIMIT_AS, (megabytes << 20,) * 2),
+        )
+        assert result.returncode == 0 or "GB of memory, and this job may use" in result.stderr
+        statuses.add(result.returncode)
+    assert statuses == {0, 1}
 
 
 def test_a_closed_pipe_is_no_failure(config, tmp_path):

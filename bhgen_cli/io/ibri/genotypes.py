@@ -13,11 +13,12 @@ from bhgen_cli.io.genotypes import GenotypeSource
 from bhgen_cli.models.ibri.data import Runs
 from bhgen_cli.models.ibri.missingness import is_uneven
 from bhgen_cli.models.ibri.trait import Trait
-from bhgen_cli.resources import require_memory
+from bhgen_cli.resources import PROGRAM_BYTES, require_memory
 from bhgen_cli.text import take
 from bhgen_cli.variants import Variants
 
 ONE_GENE = "all"
+_BYTES_A_VARIANT = 700
 _UNEVEN = "missing at different rates in cases and controls (Fisher p < 1e-4)"
 
 
@@ -54,13 +55,13 @@ def read_genotypes(
     source: GenotypeSource, trait: Trait, genes: GeneMap | None, threads: int
 ) -> Genotypes:
     """Drops are listed in the source's ledger."""
-    parts, size = [], 0
+    parts, size = [], PROGRAM_BYTES
     for part, uneven in source.map(lambda block: _arrange(block, trait, genes), threads):
         source.ledger.drop("variant", uneven, _UNEVEN)
         parts.append(part)
         size += part.runs.sample.nbytes + 2 * part.runs.value.nbytes
-        if len(parts) % 16 == 0:
-            require_memory(size, "Holding the carriers", "Lower --max-maf, or use --region.")
+        size += _BYTES_A_VARIANT * len(part.variants)
+        require_memory(size, "Holding the carriers", "Lower --max-maf, or use --region.")
     return Genotypes.concat(parts)
 
 

@@ -105,10 +105,9 @@ class Variants:
         Numbers do not count: a PLINK file's 23 was renamed on reading if it means X, and in
         cattle or dogs it does not.
         """
-        encoded = self.chromosome.dictionary_encode()
         names = [
             name
-            for name in encoded.dictionary.to_pylist()
+            for name in self.chromosome.unique().drop_null().to_pylist()
             if not name[-1:].isdecimal() and normal_chromosome(name) in chromosomes
         ]
         if not names:

@@ -119,12 +119,24 @@ cdef struct Point:
 ctypedef Point (*Likelihood)(void* data, double beta) noexcept nogil
 
 
-cdef inline double _longest_step(const Point* point) noexcept nogil:
-    """Keeps the quintic's error, step⁶ f⁽⁶⁾ / 46080, below 0.002."""
+cdef inline double _roughness(const Point* point) noexcept nogil:
+    """Times step⁶, this is the quintic's error, step⁶ f⁽⁶⁾ / 46080, in units of 0.002."""
     cdef double size = max(fabs(point.knot.bend), 0.25 * fabs(point.knot.slope) * point.rate)
     cdef double squared = point.rate * point.rate
-    cdef double step = powf(92 / (size * squared * squared + 1e-30), 1.0 / 6)
-    return min(step, max(3 / point.rate, 0.5 * fabs(point.knot.at)))
+    return size * squared * squared * (1.0 / 92) + 1e-32
+
+
+cdef inline double _reach(const Point* point) noexcept nogil:
+    return max(3 / point.rate, 0.5 * fabs(point.knot.at))
+
+
+cdef inline double _longest_step(const Point* point) noexcept nogil:
+    return min(powf(_roughness(point), -1.0 / 6), _reach(point))
+
+
+cdef inline bint _too_long(double step, const Point* point) noexcept nogil:
+    cdef double cube = step * step * step
+    return cube * cube * _roughness(point) > 1 or step > _reach(point)
 
 
 cdef inline bint _mass_beyond(
@@ -151,22 +163,21 @@ cdef inline bint _mass_beyond(
 
 cdef inline int _march(
     Likelihood likelihood, void* data, const Prior* prior, Point* points, int direction,
-    double estimate, double* best
+    double step, double estimate, double* best
 ) noexcept nogil:
     """Fills points[direction], points[2 * direction]... and returns how many."""
-    cdef double step
     cdef Point* last = points
     for _ in range(MAX_KNOTS // 2):
-        step = _longest_step(last)
         while True:
             last[direction] = likelihood(data, last.knot.at + direction * step)
-            if not step > 1.5 * _longest_step(last + direction):
+            if not _too_long(step * (1 / 1.5), last + direction):
                 break
             step *= 0.6
         last += direction
         if not _mass_beyond(prior, last, direction, best):
             if direction * (last.knot.at - estimate) > 0:
                 break
+        step = _longest_step(last)
     return (last - points) * direction
 
 
@@ -193,16 +204,17 @@ cdef inline int trace(
     cdef Point points[MAX_KNOTS]
     cdef Point* middle = points + MAX_KNOTS // 2
     cdef double best[COMPONENTS]
+    cdef double step = _longest_step(&first)
     cdef int k, left, right
     for k in range(COMPONENTS):
         best[k] = -1e300
     middle[0] = first
     _mass_beyond(prior, middle, 1, best)
     if estimate > first.knot.at:
-        right = _march(likelihood, data, prior, middle, 1, estimate, best)
-        left = _march(likelihood, data, prior, middle, -1, estimate, best)
+        right = _march(likelihood, data, prior, middle, 1, step, estimate, best)
+        left = _march(likelihood, data, prior, middle, -1, step, estimate, best)
     else:
-        left = _march(likelihood, data, prior, middle, -1, estimate, best)
-        right = _march(likelihood, data, prior, middle, 1, estimate, best)
+        left = _march(likelihood, data, prior, middle, -1, step, estimate, best)
+        right = _march(likelihood, data, prior, middle, 1, step, estimate, best)
     _add_volumes(middle - left, left + right + 1, knots)
     return left + right + 1

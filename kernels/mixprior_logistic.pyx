@@ -151,7 +151,7 @@ def fit_tables(
     """
     cdef _Fitter fitter = _Fitter()
     cdef long long affected[3]
-    cdef double called, share, mean
+    cdef double called, share, mean, offset, intercept
     cdef Estimate estimate
     cdef Py_ssize_t v
     cdef int c
@@ -165,11 +165,9 @@ def fit_tables(
             estimate = Estimate(NAN, NAN, NAN, 0, UNTESTABLE)
             if 0 < share < 1:
                 fitter.begin(2)
+                offset, intercept = log(share / (1 - share)), 1 / sqrt(called * share * (1 - share))
                 for c in range(3):
-                    fitter.add_class(
-                        c - mean, log(share / (1 - share)), counts[v, c], affected[c],
-                        1 / sqrt(called * share * (1 - share))
-                    )
+                    fitter.add_class(c - mean, offset, counts[v, c], affected[c], intercept)
                 fitter.pad()
                 estimate = estimate_effect(&fitter.rows)
             fitter.record(v, estimate)

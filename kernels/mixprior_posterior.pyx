@@ -75,16 +75,18 @@ cdef Knot _summit(const Curve* likelihood, const Curve* prior) noexcept nogil:
 cdef inline void _evaluate(
     const Curve* curve, double first, double spacing, double* values
 ) noexcept nogil:
+    """Each piece that the run meets is taken at every node, which vectorises, and then chosen."""
     cdef int piece = piece_of(curve, first), i
-    cdef double start = first - origin_of(curve, piece)
-    if piece == curve.size or first + (RUN - 1) * spacing <= curve.knots[piece].at:
-        for i in range(RUN):
-            values[i] = polynomial(curve.pieces[piece], start + i * spacing)
-        return
+    cdef double start = first - origin_of(curve, piece), t, earlier, later
     for i in range(RUN):
-        while piece < curve.size and first + i * spacing > curve.knots[piece].at:
-            piece += 1
-        values[i] = polynomial(curve.pieces[piece], first + i * spacing - origin_of(curve, piece))
+        values[i] = polynomial(curve.pieces[piece], start + i * spacing)
+    while piece < curve.size and first + (RUN - 1) * spacing > curve.knots[piece].at:
+        start = first - curve.knots[piece].at
+        piece += 1
+        for i in range(RUN):
+            t = start + i * spacing
+            earlier, later = values[i], polynomial(curve.pieces[piece], t)
+            values[i] = later if t > 0 else earlier
 
 
 cdef inline double _node(const Grid* grid, int i) noexcept nogil:

@@ -4,22 +4,25 @@ import numpy as np
 
 from libc.math cimport isnan
 from libc.stdint cimport uint8_t, uint16_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 from mixprior_fit cimport with_code
-from vector cimport hot, popcount
+from vector cimport hot, popcount, trailing_zeros
 
 
 cdef extern from *:
     """
     typedef float eight_floats __attribute__((vector_size(32), aligned(4), may_alias));
+    typedef unsigned short eight_places __attribute__((vector_size(16), aligned(2), may_alias));
     """
     # Left to itself, the compiler adds a panel's row one number at a time.
     ctypedef float eight_floats
+    ctypedef uint16_t eight_places
 
 
 cdef enum:
     PANEL = 16  # columns summed at once, in registers
     TILE = 64  # words of 32 people whose rows stay in the cache while every variant uses them
+    FEW = 3  # of 64 people
     STEPS = 16  # of the grid of dosages
 
 
@@ -28,40 +31,63 @@ cdef uint16_t SET_BITS[256][8]
 SET_BITS = [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)]
 
 
+cdef inline uint64_t _members(
+    const uint8_t* packed, Py_ssize_t word, Py_ssize_t words, int code
+) noexcept nogil:
+    """The people of two words who have this code."""
+    if word + 1 < words:
+        return with_code(packed, word, code) | with_code(packed, word + 1, code) << 1
+    return with_code(packed, word, code)
+
+
+# Both ways of listing write more places than stay, and so need no branch that is hard to predict.
+
+cdef inline Py_ssize_t _list_many(uint64_t bits, uint16_t start, uint16_t* listed) noexcept nogil:
+    cdef Py_ssize_t count = 0
+    cdef eight_places starts = (<eight_places*>SET_BITS[0])[0] * <uint16_t>0 + start
+    for _ in range(8):
+        (<eight_places*>(listed + count))[0] = (<eight_places*>SET_BITS[bits & 255])[0] + starts
+        starts += <uint16_t>8
+        count += popcount(bits & 255)
+        bits >>= 8
+    return count
+
+
+cdef inline Py_ssize_t _list_few(uint64_t bits, uint16_t start, uint16_t* listed) noexcept nogil:
+    cdef Py_ssize_t count = popcount(bits), i
+    while True:
+        for i in range(FEW):
+            listed[i] = start + trailing_zeros(bits | 1ULL << 63)
+            bits &= bits - 1
+        if not bits:
+            return count
+        listed += FEW
+
+
 cdef hot _add_class(
-    const uint8_t* packed, Py_ssize_t words, int code, const float* rows, double* sums
+    const uint8_t* packed, Py_ssize_t words, int code, bint few, const float* rows, double* sums
 ) noexcept nogil:
     cdef uint16_t listed[32 * TILE + 8]
     cdef const eight_floats* halves = <const eight_floats*>rows
     cdef eight_floats low, high
     cdef float total[PANEL]
-    cdef uint64_t places[2]
-    cdef uint64_t bits, start, each = 0x0001000100010001ULL
-    cdef Py_ssize_t word, i, first, second, count = 0
-    cdef int j, byte
-    for word in range(0, words, 2):
-        bits = with_code(packed, word, code)
-        if word + 1 < words:
-            bits |= with_code(packed, word + 1, code) << 1
-        if not bits:
-            continue
-        # Writing eight places for each byte, of which only the first few stay, needs no branch.
-        for byte in range(8):
-            start = each * (32 * word + 8 * byte)
-            memcpy(places, SET_BITS[bits & 255], 16)
-            places[0] += start
-            places[1] += start
-            memcpy(listed + count, places, 16)
-            count += popcount(bits & 255)
-            bits >>= 8
+    cdef Py_ssize_t word, i, a, b, c, d, count = 0
+    cdef int j
+    if few:
+        for word in range(0, words, 2):
+            count += _list_few(_members(packed, word, words, code), 32 * word, listed + count)
+    else:
+        for word in range(0, words, 2):
+            count += _list_many(_members(packed, word, words, code), 32 * word, listed + count)
     memset(total, 0, sizeof(total))
     low = high = (<eight_floats*>total)[0]
-    if count & 1:
-        low, high = halves[2 * listed[count - 1]], halves[2 * listed[count - 1] + 1]
-    for i in range(count // 2):
-        first, second = listed[2 * i], listed[2 * i + 1]
-        low += halves[2 * first] + halves[2 * second]
-        high += halves[2 * first + 1] + halves[2 * second + 1]
+    for i in range(count // 4):
+        a, b = 2 * listed[4 * i], 2 * listed[4 * i + 1]
+        c, d = 2 * listed[4 * i + 2], 2 * listed[4 * i + 3]
+        low += (halves[a] + halves[b]) + (halves[c] + halves[d])
+        high += (halves[a + 1] + halves[b + 1]) + (halves[c + 1] + halves[d + 1])
+    for i in range(count & ~3, count):
+        low, high = low + halves[2 * listed[i]], high + halves[2 * listed[i] + 1]
     (<eight_floats*>total)[0], (<eight_floats*>total)[1] = low, high
     for j in range(PANEL):
         sums[j] += total[j]
@@ -92,6 +118,7 @@ def sum_calls(
                         if code != base and counts[variant, code]:
                             _add_class(
                                 &packed[variant, 8 * first], min(TILE, words - first), code,
+                                counts[variant, code] < words,
                                 &rows[panel, 32 * first, 0], &sums[variant, code, PANEL * panel]
                             )
         for variant in range(packed.shape[0]):

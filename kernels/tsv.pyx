@@ -3,7 +3,7 @@
 import numpy as np
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.math cimport fabs, floor, frexp, isfinite
+from libc.math cimport fabs, isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
@@ -47,6 +47,7 @@ cdef inline char* put_float(char* out, double value) noexcept nogil:
     cdef char digits[2 * DIGITS]
     cdef int power, shift = 0, kept = DIGITS
     cdef unsigned int mantissa
+    cdef uint64_t bits
     if not isfinite(value):
         return put(out, b"NA", 2)
     if fabs(value) < 1e15 and value == <double><int64_t>value:
@@ -56,8 +57,9 @@ cdef inline char* put_float(char* out, double value) noexcept nogil:
     value = fabs(value)
     if value < 1e-290:
         value, shift = value * 1e100, -100
-    frexp(value, &power)
-    power = <int>floor((power - 1) * 0.30102999566398120)
+    memcpy(&bits, &value, 8)
+    # The binary exponent times log₁₀ 2, rounded down.
+    power = (<int>(bits >> 52) - 1023) * 78913 >> 18
     power += value >= TEN_TO[power + 1]
     mantissa = <unsigned int>(value * TEN_TO[DIGITS - 1 - power] + 0.5)
     if mantissa == 100000000:

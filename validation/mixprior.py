@@ -17,7 +17,12 @@ from bhgen_cli.models.mixprior.components import NAMED_COMPONENTS
 from bhgen_cli.models.mixprior.curves import Curves
 from bhgen_cli.models.mixprior.likelihood import null_model
 from bhgen_cli.models.mixprior.posterior import MixtureSampler, by_quadrature, within_components
-from bhgen_cli.models.mixprior.weights import PriorEvidence, fixed_weights, learn_weights
+from bhgen_cli.models.mixprior.weights import (
+    PriorEvidence,
+    fixed_weights,
+    learn_weights,
+    should_learn,
+)
 from bhgen_cli.models.regression import Design
 from bhgen_cli.models.special import LN10, log_normal_cdf, neg_log10_p_from_z
 from bhgen_cli.simulate.mixprior import Scenario, SimulatedStudy
@@ -82,6 +87,24 @@ def discoveries(kind, replicates, learned=True):
     return [Found(*total) for total in totals]
 
 
+def small_study_false_share(variants, kind, informative, replicates):
+    """The mean false share at an FDR of 0.1 under `--weights auto`, with 5% of SNPs associated."""
+    shares = []
+    for seed in range(1000, 1000 + replicates):
+        scenario = Scenario(2000, variants, variants // 20, linked=kind == "linkage", seed=seed)
+        study = SimulatedStudy(scenario)
+        curves = fit(study, genotypes_of(study)).curves
+        parts, evidence = (
+            within_components(curves, GWAS),
+            earlier_evidence(study, kind, informative),
+        )
+        data = parts[:, :, 0], evidence
+        rule = learn_weights(*data, 100) if should_learn(*data) else fixed_weights
+        found = posterior_fdr(by_quadrature(curves, GWAS, parts, rule(evidence))["pp_null"]) <= 0.1
+        shares.append(np.sum(study.beta[found] == 0) / max(found.sum(), 1))
+    return np.mean(shares)
+
+
 def tail_rates(fits):
     bayes_factor = 10 ** posterior(fits.curves)["log10_bf"]
     rates = {f"p < {level}": np.mean(10**-fits.neg_log10_p < level) for level in (0.05, 0.001)}
@@ -120,6 +143,12 @@ def error_rates():
         yield Check(f"True SNPs with a useless {name}, over none", misled.true / alone.true, 0.95)
         for label, found in (("no", alone), ("a helpful", helped), ("a useless", misled)):
             yield Check(f"False share at fdr 0.1, {label} {name}", found.false_share, high=0.12)
+        for variants in (20, 100, 500):
+            worst = max(small_study_false_share(variants, kind, use, 200) for use in (True, False))
+            label = (
+                f"Mean false share at fdr 0.1, {variants} variants, the worse of a helpful and a"
+            )
+            yield Check(f"{label} useless {name}", worst, high=0.12)
     misled = discoveries("linkage", replicates=3, learned=False)[2]
     yield Check("False share at fdr 0.1, a useless scan, --weights fixed", misled.false_share)
     rates, name = long_tail_rates(traits=40), "Null log-normal traits, rare variants"

@@ -34,6 +34,7 @@ from bhgen_cli.models.mixprior.weights import (
     PriorEvidence,
     fixed_weights,
     learn_weights,
+    should_learn,
 )
 from bhgen_cli.models.special import LN10, logit
 from bhgen_cli.options import option
@@ -58,7 +59,7 @@ class PriorOptions:
     weights: Literal["auto", "learned", "fixed"] = option(
         "auto",
         "Learn what the earlier study is worth, or use the paper's rule. "
-        f"auto learns from {FEWEST_TO_LEARN:,} variants or more.",
+        f"auto learns from {FEWEST_TO_LEARN:,} variants or more, or if that rule fits badly.",
         paper="fixed",
     )
     strength: float = option(
@@ -185,11 +186,11 @@ class _Analysis:
 
     def _learn(self) -> Json:
         strands_agree = self.joined is not None and self.joined.strands_agree()
-        enough = self.options.weights == "learned" or len(self.scan) >= FEWEST_TO_LEARN
         learned = None
-        if self.may_learn and enough:
-            evidence = self.evidence(strands_agree)
-            learned = asdict(learn_weights(self.parts[:, :, 0], evidence, self.options.strength))
+        if self.may_learn:
+            data = self.parts[:, :, 0], self.evidence(strands_agree)
+            if self.options.weights == "learned" or should_learn(*data):
+                learned = asdict(learn_weights(*data, self.options.strength))
         return {"strands_agree": strands_agree, "learned": learned}
 
     def weights(self, hyper: Json) -> tuple[Floats, PriorEvidence]:
@@ -199,11 +200,13 @@ class _Analysis:
             return np.tile([0.5, 0, 0.5], (len(self.scan), 1)), evidence
         self.run.diagnostics["weights"] = "learned" if learned else "fixed"
         if learned:
-            self.run.info(f"Weights: learned from {learned.sizes.sum():,} variants.")
+            few = self.options.weights == "auto" and learned.sizes.sum() < FEWEST_TO_LEARN
+            why = ", as too few are associated for the paper's fixed rule" if few else ""
+            self.run.info(f"Weights: learned from {learned.sizes.sum():,} variants{why}.")
             return learned(evidence), evidence
         why = f", as there are fewer than {FEWEST_TO_LEARN:,} variants" if self.may_learn else ""
         self.run.info(f"Weights: fixed by the paper's rule{why}.")
-        if self.earlier:
+        if self.earlier and not self.may_learn:
             self.run.warn(
                 "Fixed weights call about a third of the variants associated beforehand, so "
                 "pp_null and fdr are too small for a genome scan. log10_bf does not rest on that."

@@ -152,6 +152,19 @@ def test_sex_is_a_covariate_on_x_and_dosages_are_used(analyse, tmp_path):
     assert found.fdr.isna().all()
 
 
+@pytest.mark.parametrize(("share", "weights"), [(0.03, "learned"), (1, "fixed")])
+def test_few_variants_keep_the_papers_rule_only_if_it_fits(analyse, tmp_path, share, weights):
+    rng = np.random.default_rng(1)
+    effect = 0.25 * (np.arange(300) < 300 * share)
+    for name in ("own", "earlier"):
+        columns = {"variant_id": [f"rs{k}" for k in range(300)], "a1": "A", "a2": "G", "se": 0.05}
+        study = pd.DataFrame(columns).assign(odds_ratio=np.exp(rng.normal(effect, 0.05)))
+        study.to_csv(tmp_path / name, index=False)
+    found = analyse("--sumstats", "own", "--prior-gwas", "earlier")
+    assert json.loads((tmp_path / "out.run.json").read_text())["diagnostics"]["weights"] == weights
+    assert np.mean(effect[found.fdr <= 0.1] == 0) < 0.3
+
+
 def test_asthma(shared, analyse, tmp_path):
     folder = shared / "data" / "snpassoc-asthma"
     inputs = ["--vcf", folder / "asthma.vcf", "--pheno", folder / "asthma.pheno.tsv"]

@@ -103,7 +103,7 @@ class BedReader(_PlinkReader):
     def _read(self, rows: Ints, dosages: bool) -> Array:
         n = len(self.samples)
         # Rows of a region are consecutive in a sorted file; an unsorted one must not be read whole.
-        runs = np.split(rows, np.flatnonzero(np.diff(rows // (2 * BLOCK_VARIANTS))) + 1)
+        runs = np.split(rows, np.flatnonzero(np.diff((rows - rows[0]) // (2 * BLOCK_VARIANTS))) + 1)
         parts = [packed.from_bed(self._records(r[0], r[-1] + 1), r - r[0], n) for r in runs]
         calls = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if dosages:

@@ -17,10 +17,9 @@ from bhgen_cli.io.traits import TraitOptions
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.evidence import Parameter
 from bhgen_cli.models.mixprior.curves import Curves
-from bhgen_cli.models.mixprior.likelihood import NullModel, null_model
+from bhgen_cli.models.mixprior.likelihood import LinearNull, NullModel, null_model
 from bhgen_cli.models.mixprior.scan import Scan
-from bhgen_cli.models.regression import has_long_tails
-from bhgen_cli.resources import require_memory
+from bhgen_cli.resources import PROGRAM_BYTES, require_memory
 from bhgen_cli.variants import Variants
 
 _SEPARATED = 500
@@ -61,7 +60,7 @@ def open_scan(
 
 def _require_room(variants: int) -> None:
     require_memory(
-        1e8 + _BYTES_A_VARIANT * variants,
+        PROGRAM_BYTES + _BYTES_A_VARIANT * variants,
         f"Fitting {variants:,} or more variants",
         "Give the job more, or choose fewer with --region or --min-maf.",
     )
@@ -72,7 +71,7 @@ class _Genotypes:
         self.study, self.ledger = study, ledger
         _require_room(study.genotypes.size_hint or 0)
         self.null = null_model(study.design.matrix, study.trait, study.binary)
-        if not study.binary and has_long_tails(self.null.fit.residuals):
+        if isinstance(self.null, LinearNull) and self.null.long_tail:
             ledger.info(
                 f"{study.trait_name} has outliers or a long tail, so rare variants' errors are "
                 "widened to suit. A transformed trait may give more power."

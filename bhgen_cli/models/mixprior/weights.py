@@ -8,7 +8,7 @@ import numpy as np
 
 from bhgen_cli.arrays import Columns, Floats, Ints
 from bhgen_cli.models.evidence import Parameter
-from bhgen_cli.models.special import Z_95, expit, logit, normal_cdf
+from bhgen_cli.models.special import Z_95, expit, log_sum_exp, logit, normal_cdf
 
 UNINFORMED = np.array([0.01, 0.98, 0.01])
 FLOOR = 1e-6
@@ -40,6 +40,20 @@ def fixed_weights(evidence: PriorEvidence) -> Floats:
     return normalised
 
 
+def should_learn(log_marginals: Floats, evidence: PriorEvidence) -> bool:
+    """If there are variants enough, or if the fixed rule predicts them worse than no study would.
+
+    The rule expects about a third to be associated. Where far fewer are, its discoveries are false.
+    """
+    if len(log_marginals) >= FEWEST_TO_LEARN:
+        return True
+    uninformed, fixed = (
+        log_sum_exp(log_marginals + np.log(weights), axis=1).sum()
+        for weights in (UNINFORMED, fixed_weights(evidence))
+    )
+    return bool(uninformed > fixed + 1e-6)
+
+
 @dataclass(frozen=True)
 class LearnedWeights:
     """`shares[bin]` is (opposite, null, same), against the sign of the earlier effect.
@@ -66,8 +80,10 @@ class LearnedWeights:
         return LearnedWeights(edges, sizes, shares, pooled, sd)
 
     def __call__(self, evidence: PriorEvidence) -> Floats:
-        opposite, null, same = self.shares.T.take(_bins(self.edges, evidence.neg_log10_p), axis=1)
-        return np.ascontiguousarray(_oriented(opposite, null, same, evidence.z).T)
+        by_sign = np.repeat(self.shares, 3, axis=0)
+        _orient(by_sign.T, np.tile([-1.0, 0.0, 1.0], len(self.shares)))
+        signs = np.sign(evidence.z).astype(np.int8)
+        return by_sign.take(3 * _bins(self.edges, evidence.neg_log10_p) + 1 + signs, axis=0)
 
     def columns(self) -> Columns:
         used = self.sizes > 0
@@ -84,10 +100,10 @@ class LearnedWeights:
         return list(map(Parameter, _SHARES, self.pooled, self.pooled_sd, lower, upper))
 
 
-def _oriented(first: Floats, null: Floats, last: Floats, z: Floats) -> Floats:
-    """[3, variant]. Swaps the outer two where z < 0, and averages them where z = 0."""
-    kept = 0.5 + 0.5 * np.sign(z)
-    return np.stack([kept * first + (1 - kept) * last, null, kept * last + (1 - kept) * first])
+def _orient(values: Floats, z: Floats) -> None:
+    """Swaps the outer two of `values[3, variant]` where z < 0, and averages them where z = 0."""
+    kept, first, last = 0.5 + 0.5 * np.sign(z), values[0], values[2]
+    values[0], values[2] = kept * first + (1 - kept) * last, kept * last + (1 - kept) * first
 
 
 def _edges(neg_log10_p: Floats) -> Floats:
@@ -148,9 +164,11 @@ def learn_weights(
     log_marginals: Floats, evidence: PriorEvidence, strength: float
 ) -> LearnedWeights:
     """One pooled q from Dirichlet(T · (0.01, 0.98, 0.01)), then each bin's from Dirichlet(T q)."""
-    scaled = log_marginals.T.copy()
-    protective, null, risk = np.exp(scaled - scaled.max(axis=0), out=scaled)
-    likelihoods = _oriented(protective, null, risk, evidence.z)
+    likelihoods = np.empty((3, len(log_marginals)))
+    for first in range(0, len(log_marginals), _PIECE):
+        rows = slice(first, first + _PIECE)
+        piece = log_marginals[rows].T.copy()
+        _orient(np.exp(piece - piece.max(axis=0), out=likelihoods[:, rows]), evidence.z[rows])
     pooled, sd = _fit_shares(likelihoods, strength * UNINFORMED, UNINFORMED)
     edges = _edges(evidence.neg_log10_p)
     bins = _bins(edges, evidence.neg_log10_p)

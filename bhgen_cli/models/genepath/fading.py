@@ -31,7 +31,7 @@ _OVERWHELMING = math.log(1e10)
 _FIRST_STEPS = 25
 # Times the root of the number of genes that move.
 _STEPS_FOR_GENES = 10
-_MOST_ROUNDS = 4
+_FEW_ROUNDS = 4
 _FEWEST_WHOLE_SWEEPS = 3
 _SETTLING_SWEEPS = 20
 # Steps in one call of the kernel, so that a signal is soon heard.
@@ -80,6 +80,8 @@ class Fader:
     starts: Sequence[Arrays]
     typical: Floats
     most_steps: int
+    # Rounds of trips on the longest path.
+    most_rounds: int
 
     def measure(self, target: Target, rng: np.random.Generator) -> Floats:
         """The log probability, its standard error, and the error that was wanted."""
@@ -106,11 +108,11 @@ class Fader:
                 len(trips.works) / precision.trips,
                 route.steps == self.most_steps,
             )
-            if error < tolerance or (longest and rounds_done >= _MOST_ROUNDS):
+            if error < tolerance or (longest and rounds_done >= self.most_rounds):
                 return np.array([estimate, error, tolerance])
             # Near the target more trips finish the job. Far from it, slower ones lag less.
             rounds_needed = rounds_done * (error / tolerance) ** 2
-            if rounds_needed <= _MOST_ROUNDS or longest:
+            if rounds_needed <= _FEW_ROUNDS or longest:
                 trips = replace(trips, works=np.concatenate([trips.works, travel(route).works]))
                 continue
             steps = min(round(route.steps * min(6, rounds_needed / 2)), self.most_steps)

@@ -18,7 +18,7 @@ from bhgen_cli.models.genepath.prior import Prior
 from bhgen_cli.models.genepath.sizes import ModelSizes, model_sizes
 
 LEVEL_NAMES = ("gene_intercept", "sigma", "tau")
-_MOST_STEPS = 1 << 15
+_MOST_STEPS, _MOST_ROUNDS = 1 << 15, 32
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,10 @@ def fit(
         samples, chains = _sample(problem, term_names, sampling)
     means, estimates = Averages.split(samples.means, problem), Estimates.of(samples, problem)
 
-    most_steps = min(_MOST_STEPS, max(256, 2 * (sampling.iterations or _MOST_STEPS)))
+    fixed = sampling.iterations
+    longest = (min(_MOST_STEPS, max(32, 2 * fixed)), 1) if fixed else (_MOST_STEPS, _MOST_ROUNDS)
     typical = np.log(np.maximum(means.effect, 1e-9)) if prior.model == 1 else means.effect
-    fader = Fader(problem, [chain.state for chain in chains], typical, most_steps)
+    fader = Fader(problem, [chain.state for chain in chains], typical, *longest)
     with stage("nulls"):
         nulls = Nulls(fader, estimates, sampling)
     slots, groups = nulls.slots, Measured.concat(nulls.genes, nulls.sets).take(row)

@@ -1,7 +1,5 @@
 """genepath on the thesis's design, against JAGS, and at the size of a large study."""
 
-import json
-
 import numpy as np
 
 from benchmarks.harness import Row, bhgen, fresh_seed, rscript
@@ -96,29 +94,34 @@ def rows(work, quick):
         ours = _analyse(_simulate(work, "thesis", "--preset", "paper", "--pathways", pathways))
         label = f"708 sets of 3, 12 covariates, 384 SNPs, 38 genes, {pathways} pathways"
         yield Row(label, ours, target="converged in 60 s", met=ours.cpu < 60)
+    if not quick:
+        yield _sweeps(work)
 
 
-def _large(work, people, inclusion):
-    """With half as many SNPs as people, ten to a gene."""
-    sizes = ["--sets", people // 2, "--variants", people // 2, "--genes", people // 20]
+def _large(work, people, inclusion, genes):
+    """With half as many SNPs as people."""
+    sizes = ["--sets", people // 2, "--variants", people // 2, "--genes", genes]
     options = ["--controls", 1, "--inclusion", inclusion, "--format", "bed"]
     prefix = _simulate(work, "large", *sizes, *options)
     effects = np.count_nonzero(table(f"{prefix}.truth.tsv").beta)
-    return prefix, f"{people:,} people, {people // 2:,} SNPs, {effects} with an effect"
+    return prefix, f"{people:,} people, {people // 2:,} SNPs, {genes} genes, {effects} effects"
+
+
+def _sweeps(work):
+    """The cost of a sweep for each genotype, when both people and SNPs are four times as many."""
+    costs = []
+    for people in (2_500, 10_000):
+        prefix, label = _large(work, people, 0, people // 20)
+        ours = _analyse(prefix, "--iterations", 64, "--chains", 1)
+        costs.append(ours.stages["sample"] / people**2)
+    growth = costs[1] / costs[0]
+    label += f", 64 iterations: {growth:.2f}× the time a genotype that a sixteenth as many take"
+    return Row(label, ours, target="linear", met=growth < 1.5)
 
 
 def large_rows(work):
-    """The second takes from half an hour to several."""
-    costs = []
-    for people in (2_500, 10_000):
-        prefix, label = _large(work, people, 0.002)
-        ours = _analyse(prefix)
-        record = json.loads(prefix.with_suffix(".fit.run.json").read_text())
-        costs.append(ours.stages["sample"] / record["diagnostics"]["iterations"] / people**2)
-        if len(costs) > 1:
-            label += f": a sweep costs {costs[1] / costs[0]:.1f}× as much for each genotype"
-        met = ours.peak_mb < 2000 and costs[-1] < 2 * costs[0]
-        target = "converged, under 2 GB" + ", linear" * (len(costs) > 1)
-        yield Row(label, ours, target=target, met=met)
-    prefix, label = _large(work, 2_500, 0.05)
+    prefix, label = _large(work, 10_000, 0.002, 500)
+    ours = _analyse(prefix)
+    yield Row(label, ours, target="converged, under 2 GB", met=ours.peak_mb < 2000)
+    prefix, label = _large(work, 2_500, 0.05, 125)
     yield Row(label, _analyse(prefix), target="converged", met=True)

@@ -61,10 +61,10 @@ def _sampler(work, continuous, sweeps):
     return compared(name, ours, "MCMCquantreg, one quantile", peer and rate / peer, 10)
 
 
-def _clumping(work, variants, form):
-    prefix = simulate(work, variants, "--samples", 500, "--format", form)
-    ours, name = analyse(prefix), f"Clumping {variants:,} variants in 500 people, {form}"
-    if form != "bed" or not have("plink1.9"):
+def _clumping(work, variants):
+    prefix = simulate(work, variants, "--samples", 500, "--format", "bed")
+    ours, name = analyse(prefix), f"Clumping {variants:,} variants in 500 people"
+    if not have("plink1.9"):
         return Row(name, ours)
     stats = table(f"{prefix}.sumstats.tsv")
     stats = stats.assign(SNP=stats.variant_id, P=10**-stats.neg_log_10_p_value)
@@ -80,8 +80,7 @@ def rows(work, quick):
     for continuous in [0] if quick else [0, 5]:
         yield from _genome(work, 1_000_000, continuous)
         yield _sampler(work, continuous, 500 if quick else 1500)
-    for form in ["bed"] if quick else ["bed", "pgen", "vcf.gz", "bcf"]:
-        yield _clumping(work, 50_000, form)
+    yield _clumping(work, 50_000)
 
 
 def large_rows(work):

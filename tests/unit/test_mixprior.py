@@ -7,7 +7,7 @@ from bhgen_cli.genotypes import GenotypeBlock, made_up_variants
 from bhgen_cli.mcmc.chains import Sampling
 from bhgen_cli.models.mixprior.components import NAMED_COMPONENTS, Component, Components
 from bhgen_cli.models.mixprior.curves import Curves
-from bhgen_cli.models.mixprior.likelihood import null_model
+from bhgen_cli.models.mixprior.likelihood import Calls, _ClassSums, null_model
 from bhgen_cli.models.mixprior.posterior import MixtureSampler, by_quadrature, within_components
 from bhgen_cli.models.mixprior.weights import PriorEvidence, fixed_weights, learn_weights
 from bhgen_cli.models.regression import Design
@@ -285,3 +285,15 @@ def test_ties_share_a_bin_and_unsigned_evidence_is_symmetric():
     learned = learn_weights(marginals, evidence, 100)
     assert learned.sizes.tolist() == [360, 640, 0]
     np.testing.assert_allclose(learned.shares[:, 0], learned.shares[:, 2])
+
+
+@pytest.mark.parametrize("n", [5, 97, 4500])
+def test_class_sums_match_plain_ones(n):
+    rng = np.random.default_rng(n)
+    counts = rng.binomial(2, np.linspace(0.005, 0.995, 60)[:, None], (60, n)).astype(np.int8)
+    counts[rng.random(counts.shape) < 0.02] = -1
+    counts[0, : n // 50] = 2  # few in all, but many in one word
+    block, rows = GenotypeBlock.from_counts(counts), rng.normal(size=(n, 19))
+    sums = _ClassSums(rows).of(Calls(block.calls, block.counts))[0]
+    for place, code in enumerate([0, 1, 2, -1]):
+        np.testing.assert_allclose(sums[:, place, :19], (counts == code) @ rows, atol=1e-3)

@@ -9,7 +9,16 @@ import numpy as np
 from libc.math cimport NAN, fmax, log1p, sqrt
 from libc.stdint cimport uint8_t
 from mixprior_curve cimport MAX_KNOTS, Knot, Point, Prior, load_prior, trace
-from mixprior_fit cimport EXACT, UNTESTABLE, Calls, Estimate, calls_of, eliminate, list_missing
+from mixprior_fit cimport (
+    EXACT,
+    MISSING,
+    UNTESTABLE,
+    Calls,
+    Estimate,
+    calls_of,
+    eliminate,
+    list_missing,
+)
 from vector cimport hot
 
 
@@ -55,24 +64,6 @@ cdef hot _fill_covariates(
         trait[q + 1] -= row[q] * row[q]
 
 
-cdef void _fill_genotype(
-    double* products, int q, const double* sums, int classes, Py_ssize_t width, double blur
-) noexcept nogil:
-    cdef double* genotype = products + q * (q + 2)
-    cdef double spacing = 2.0 / (classes - 1), people = 0, mean = 0, x
-    cdef int c, j
-    for c in range(classes):
-        people += sums[c * width]
-        mean += sums[c * width] * c * spacing
-    genotype[q] = -blur
-    for c in range(classes):
-        x = c * spacing - mean / people
-        for j in range(q):
-            genotype[j] += x * sums[c * width + 1 + j]
-        genotype[q] += x * x * sums[c * width]
-        products[(q + 1) * (q + 2) + q] += x * sums[c * width + 1 + q]
-
-
 cdef bint _solve(double* products, int q, Py_ssize_t called, Student* t) noexcept nogil:
     """False if the covariates determine the genotype or the trait, or leave no residual."""
     cdef int size = q + 2, g = q * size + q, y = size * size - 1
@@ -89,17 +80,17 @@ cdef bint _solve(double* products, int q, Py_ssize_t called, Student* t) noexcep
 
 
 def fit(
-    const uint8_t[:, ::1] packed, const float[:, ::1] dosages, const double[:, :, ::1] sums,
-    const double[::1] blur, const double[:, ::1] basis, const double[:, ::1] prior_knots,
-    const long long[::1] prior_starts
+    const uint8_t[:, ::1] packed, const float[:, ::1] dosages, const long long[:, ::1] counts,
+    const double[:, :] crossed, const double[::1] squares, const double[:, ::1] basis,
+    const double[:, ::1] prior_knots, const long long[::1] prior_starts
 ):
     """Returns the estimates, the knots of all likelihoods, and where each variant's start.
 
     `basis` is [n, q + 1]: orthonormal covariates, then the trait's residual with n − q as its
-    sum of squares. `sums` are the class sums of [1, basis].
+    sum of squares. `crossed` and `squares` are the centred genotypes times it and themselves.
     """
-    cdef Py_ssize_t k = sums.shape[0], n = basis.shape[0], v, count
-    cdef int q = basis.shape[1] - 1, size
+    cdef Py_ssize_t k = counts.shape[0], n = basis.shape[0], v, count
+    cdef int q = basis.shape[1] - 1, size, j
     estimates_out, starts_out = np.empty((k, 5)), np.zeros(k + 1, np.int64)
     knots_out = np.empty((k * MAX_KNOTS, 4))
     cdef double[:, ::1] estimates = estimates_out, knots = knots_out
@@ -115,12 +106,12 @@ def fit(
         for v in range(k):
             calls = calls_of(packed, dosages, v)
             count = 0
-            if sums[v, sums.shape[1] - 1, 0] > 0.5:
+            if counts[v, MISSING]:
                 count = list_missing(&calls, n, &missing[0])
             _fill_covariates(&products[0], basis, &missing[0], count, n - q)
-            _fill_genotype(
-                &products[0], q, &sums[v, 0, 0], sums.shape[1] - 1, sums.shape[2], blur[v]
-            )
+            for j in range(q):
+                products[q * (q + 2) + j] = crossed[v, j]
+            products[q * (q + 3)], products[(q + 1) * (q + 2) + q] = squares[v], crossed[v, q]
             size = 0
             (<Estimate*>&estimates[v, 0])[0] = Estimate(NAN, NAN, NAN, NAN, UNTESTABLE)
             if _solve(&products[0], q, n - count, &t):

@@ -10,8 +10,7 @@ import numpy as np
 from bhgen_cli.arrays import Floats, Ints, Singles
 from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.kernels.coded_products import Codes
-from bhgen_cli.kernels.packed_products import missing_calls
-from bhgen_cli.models.panels import Panel, panels_of
+from bhgen_cli.models.panels import DOSAGE_LEVELS, Panel, coded, panels_of
 from bhgen_cli.parallel import ordered_map
 
 Result = TypeVar("Result")
@@ -27,8 +26,6 @@ _CODED_ENTRIES = 2**24
 _MIN_CHUNK = 1024
 # The share of a variant's variance below which the covariates are taken to determine it.
 _DETERMINED = 1e-9
-# For products, a dosage is held in 16 bits, with this many steps to a copy.
-_DOSAGE_LEVELS = 32767
 
 
 def chunks_of(p: int, n: int, entries: int | None = None) -> list[slice]:
@@ -36,21 +33,6 @@ def chunks_of(p: int, n: int, entries: int | None = None) -> list[slice]:
     most = max(_MIN_CHUNK, (entries or _CHUNK_ENTRIES) // n)
     size = p if p <= most else -(-p // (2 * -(-p // (2 * most))))
     return [slice(start, min(start + size, p)) for start in range(0, p, size)]
-
-
-def _coded(block: GenotypeBlock) -> Codes:
-    k, n = len(block), block.n_samples
-    if block.has_dosages:
-        levels = np.zeros((k, n + n % 2), np.uint16)
-        levels[:, :n] = np.rint(block.dense() * _DOSAGE_LEVELS)
-        none = np.zeros(k + 1, np.int64), np.zeros(0, np.int32), np.zeros(k, np.float32)
-        return Codes(levels.view(np.uint32), 16, n, *none)
-    start = np.append(0, np.cumsum(block.counts[:, 3]))
-    called, copies = block.tally()
-    # A missing call has the code 3, and should count as the mean.
-    fill = (copies / np.maximum(called, 1) - 3).astype(np.float32)
-    samples = missing_calls(block.calls, n, start[-1])[1].copy()
-    return Codes(block.calls.view(np.uint32), 2, n, start, samples, fill)
 
 
 @dataclass(frozen=True)
@@ -161,11 +143,11 @@ class Problem:
     @cached_property
     def _codes(self) -> list[tuple[slice, Codes]]:
         chunks = chunks_of(self.p, self.n, _CODED_ENTRIES)
-        return [(rows, _coded(self.calls.take(rows))) for rows in chunks]
+        return [(rows, coded(self.calls.take(rows))) for rows in chunks]
 
     @cached_property
     def _per_code(self) -> Floats:
-        return (self.variances > 0) / (_DOSAGE_LEVELS if self.calls.has_dosages else 1.0)
+        return (self.variances > 0) / (DOSAGE_LEVELS if self.calls.has_dosages else 1.0)
 
     def _each_code(self, function: Callable[[slice, Codes], Result]) -> Iterator[Result]:
         threads = min(self.threads, len(self._codes))

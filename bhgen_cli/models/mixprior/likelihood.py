@@ -15,6 +15,7 @@ from bhgen_cli.arrays import Array, Bools, Bytes, Floats, Ints, Singles
 from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.kernels import mixprior_linear, mixprior_logistic, mixprior_sums
 from bhgen_cli.models.mixprior.curves import Curves
+from bhgen_cli.models.panels import coded_calls
 from bhgen_cli.models.regression import NullFit, fit_null, has_long_tails, independent_columns
 from bhgen_cli.models.shuffled_sum import ShuffledSum
 from bhgen_cli.models.special import neg_log10_p_from_z
@@ -23,6 +24,8 @@ KernelResult = tuple[Floats, Floats, Ints]
 _UNTESTABLE, _EXACT, _FIRTH, _APPROXIMATE = range(4)
 _PANEL = 16
 _VARIANTS_AT_ONCE = 720
+# Up to this many columns, a product with each is quicker than the class sums of all.
+_MOST_SINGLE_PRODUCTS = 4
 # A person whose status the covariates predict this well tells nothing about any variant.
 _PREDICTED = 1e-8
 
@@ -119,6 +122,13 @@ class _ClassSums:
         return sums, np.zeros(len(sums))
 
 
+def _centred_classes(people: Array) -> Floats:
+    """The genotypes of evenly spaced classes, less their mean over `people[variant, class]`."""
+    genotypes = np.linspace(0, 2, people.shape[1])
+    means: Floats = people @ genotypes / np.maximum(people.sum(axis=1), 1)
+    return genotypes - means[:, None]
+
+
 def _whitened(design: Floats, weights: Floats) -> Floats:
     """A basis Z of the design, intercept first, with Zᵀ W Z = I."""
     mean = weights @ design / weights.sum()
@@ -161,7 +171,8 @@ class LinearNull:
             return mixprior_linear.fit(
                 calls.packed,
                 calls.dosages,
-                *self.sums.of(calls),
+                calls.counts,
+                *self._products(calls),
                 self.basis,
                 prior.knots,
                 prior.starts,
@@ -169,6 +180,19 @@ class LinearNull:
 
         fits = Fits.of(fit, block, self.scale)
         return self._widened(fits, block, self.long_tail) if self.long_tail else fits
+
+    def _products(self, calls: Calls) -> tuple[Floats, Floats]:
+        """Of each centred genotype, over the called people: with `basis`, and with itself."""
+        if calls.packed is None or self.basis.shape[1] > _MOST_SINGLE_PRODUCTS:
+            sums, blur = self.sums.of(calls)
+            centred = _centred_classes(sums[:, :-1, 0])
+            crossed = (centred[:, None] @ sums[:, :-1, 1:])[:, 0]
+            return crossed, np.vecdot(sums[:, :-1, 0], centred**2) - blur
+        codes = coded_calls(calls.values, calls.counts, len(self.basis))
+        # The other columns are orthogonal to the intercept, so they centre the genotype themselves.
+        columns = self.basis[:, 1:].T.astype(np.float32, order="C")
+        crossed = np.column_stack([np.zeros(len(calls.counts)), *map(codes.times, columns)])
+        return crossed, np.vecdot(calls.counts[:, :3], _centred_classes(calls.counts[:, :3]) ** 2)
 
     def _widened(self, fits: Fits, block: GenotypeBlock, tail: ShuffledSum) -> Fits:
         tested, covariates = np.flatnonzero(fits.testable), self.basis[:, :-1].astype(np.float32)

@@ -57,8 +57,11 @@ cdef class Sampler(LevelMoves):
         cdef Py_ssize_t _visit, s
         for _visit in range(min(self.n_genes // 2, MOST_REVISITS * slots.shape[0])):
             s = slots[<Py_ssize_t>(self.uniform() * slots.shape[0])]
-            self.update_slot_quickly(s)
-            self.update_beta(self.gene[s])
+            if self.uniform() < 0.5:
+                self.try_alone(s)
+            else:
+                self.update_slot_quickly(s)
+                self.update_beta(self.gene[s])
 
     def run(self, Py_ssize_t sweeps, bint warming):
         """Sweeps. Returns the draws, each gene's number of associated slots, and the tallies."""

@@ -32,6 +32,44 @@ cdef class GeneMoves(SnpMoves):
         self.stage(g)
         self.decide(ratio)
 
+    cdef void try_alone(self, Py_ssize_t s) noexcept nogil:
+        """Proposes the gene from its prior, or with this slot alone at the effect it shows.
+
+        A gene whose prior favours tiny effects would otherwise seldom pass between the two.
+        """
+        cdef Py_ssize_t g = self.gene[s], t
+        cdef double z = fabs(self.score[s]) / sqrt(self.information[s]), chance
+        if not z > 1:
+            return
+        cdef double centre = log(fabs(self.score[s]) / self.information[s]), spread = 1.3 / z
+        cdef double ratio = self._log_proposal_over_prior(s, centre, spread)
+        cdef bint alone = self.uniform() < 0.5
+        for t in range(self.start[g], self.start[g + 1]):
+            chance = 0 if alone else self.inclusion[t] / 2
+            self.sign[t] = self.draw_sign(chance, chance)
+        if alone:
+            self.sign[s] = 1 if self.score[s] > 0 else -1
+            self.beta[g] = self.beta_of(exp(centre + spread * self.normal()))
+        else:
+            self.beta[g] = self.mean[g] + sqrt(self.variances[0]) * self.normal()
+        self.stage(g)
+        self.decide(ratio - self._log_proposal_over_prior(s, centre, spread))
+
+    cdef double _log_proposal_over_prior(
+        self, Py_ssize_t s, double centre, double spread
+    ) noexcept nogil:
+        """Of `try_alone` at the gene's current state, up to a constant."""
+        cdef Py_ssize_t g = self.gene[s]
+        if not (self.sign[s] * self.score[s] > 0 and self.is_on(self.beta[g])):
+            return 0
+        if self.n_included(g) > 1:
+            return 0
+        cdef double log_effect = log(self.effect_of(self.beta[g]))
+        cdef double total = -0.5 * ((log_effect - centre) / spread) ** 2
+        total += log(sqrt(self.variances[0]) / spread) - self.truncated * log_effect
+        total -= self.log_prior_beta(g, self.beta[g]) + self.log_included[s]
+        return softplus(total - (self.start[g + 1] - self.start[g] - 1) * self.log_left_out[s])
+
     cdef double jump(self, Py_ssize_t g, bint end_null=False) noexcept nogil:
         """Between no association and the gene's usual associated states (Carlin and Chib 1995).
 

@@ -2,6 +2,7 @@
 
 # The scale of a logistic variable whose tails safely cover a normal one of unit variance.
 cdef double LOGISTIC_SCALE = 0.65
+cdef int NULL_DRAWS = 12
 
 
 cdef class GeneMoves(SnpMoves):
@@ -70,14 +71,12 @@ cdef class GeneMoves(SnpMoves):
         total -= self.log_prior_beta(g, self.beta[g]) + self.log_included[s]
         return softplus(total - (self.start[g + 1] - self.start[g] - 1) * self.log_left_out[s])
 
-    cdef double jump(self, Py_ssize_t g, bint end_null=False) noexcept nogil:
-        """Between no association and the gene's usual associated states (Carlin and Chib 1995).
+    cdef inline bint _is_associated(self, Py_ssize_t g) noexcept nogil:
+        return self.is_on(self.beta[g]) and self.n_included(g) > 0
 
-        The odds of the pair of states give the Rao-Blackwellised estimates of the gene. Returns
-        the probability of the null one.
-        """
-        cdef bint was_associated = self.is_on(self.beta[g]) and self.n_included(g) > 0
-        cdef double standard = self.mean[g] / sqrt(self.variances[0]), value, ratio, log_odds
+    cdef double _log_prior_null(self, Py_ssize_t g, double* chance_off) noexcept nogil:
+        """Given the levels above. `chance_off` is the share of it in which the effect is zero."""
+        cdef double standard = self.mean[g] / sqrt(self.variances[0])
         cdef double log_off = -INFINITY, log_null = self.tilt[g]
         cdef Py_ssize_t s
         for s in range(self.start[g], self.start[g + 1]):
@@ -85,22 +84,54 @@ cdef class GeneMoves(SnpMoves):
         if self.truncated:
             log_off = log_normal_cdf(-standard)
             log_null = log_add(log_null + log_normal_cdf(standard), log_off)
+        chance_off[0] = exp(log_off - log_null)
+        return log_null
+
+    cdef void jump(self, Py_ssize_t g) noexcept nogil:
+        """Between no association and the gene's usual associated states (Carlin and Chib 1995).
+
+        The odds of the pair of states give the Rao-Blackwellised estimates of the gene.
+        """
+        cdef bint was_associated = self._is_associated(g)
+        cdef double chance_off, value, ratio
         if not (was_associated or self._draw_usual(g)):
-            return 1
-        ratio = self._log_prior_over_usual(g) - log_null
+            return
+        ratio = self._log_prior_over_usual(g) - self._log_prior_null(g, &chance_off)
         if was_associated:
-            self._draw_null(g, exp(log_off - log_null))
+            self._draw_null(g, chance_off)
         self.stage(g)
         value = self.staged_log_likelihood()
         if was_associated:
-            log_odds = ratio + self.log_likelihood - value
-            self._tally(g, log_odds, &self.kept_sign[0], self.kept_beta[g])
-            self.settle(value, INFINITY if end_null else -ratio)
+            self._tally(
+                g, ratio + self.log_likelihood - value, &self.kept_sign[0], self.kept_beta[g]
+            )
+            self.settle(value, -ratio)
         else:
-            log_odds = ratio + value - self.log_likelihood
-            self._tally(g, log_odds, &self.sign[0], self.beta[g])
-            self.settle(value, -INFINITY if end_null else ratio)
-        return expit(-log_odds)
+            self._tally(g, ratio + value - self.log_likelihood, &self.sign[0], self.beta[g])
+            self.settle(value, ratio)
+
+    cdef double _make_null(self, Py_ssize_t g) noexcept nogil:
+        """Returns the log of an unbiased estimate of the chance that the gene was null.
+
+        The odds average several usual states, one of them the current one if that is associated.
+        With that one alone, the estimate would rest on states that a short run never meets.
+        """
+        cdef double chance_off, log_null = self._log_prior_null(g, &chance_off)
+        cdef double log_total = -INFINITY
+        cdef int draws = NULL_DRAWS
+        if self._is_associated(g):
+            log_total, draws = self._log_prior_over_usual(g) + self.log_likelihood, draws - 1
+            self._draw_null(g, chance_off)
+            self.stage(g)
+            self.commit(self.staged_log_likelihood())
+        for _ in range(draws):
+            if self._draw_usual(g):
+                self.stage(g)
+                log_total = log_add(
+                    log_total, self._log_prior_over_usual(g) + self.staged_log_likelihood()
+                )
+                self.revert()
+        return -log_add(0, log_total - log(NULL_DRAWS) - log_null - self.log_likelihood)
 
     cdef double log_chance_null(
         self, const int64_t* genes, Py_ssize_t count, int8_t* signs, double* betas
@@ -108,15 +139,12 @@ cdef class GeneMoves(SnpMoves):
         """The log of an unbiased estimate of P(all these genes are null).
 
         Each gene in turn gives its chance, and is made null. Then the state is put back from
-        `signs` and `betas`. A longer list averages more jumps, so the product stays steady.
+        `signs` and `betas`.
         """
-        cdef Py_ssize_t k, j, g, s, repeats = min(1 + count, 10)
-        cdef double total = 0, chance, before = self.log_likelihood
+        cdef Py_ssize_t k, g, s
+        cdef double total = 0, before = self.log_likelihood
         for k in range(count):
-            chance = 1e-300
-            for j in range(repeats):
-                chance += self.jump(genes[k], j == repeats - 1)
-            total += log(chance / repeats)
+            total += self._make_null(genes[k])
         for k in range(count):
             g = genes[k]
             self.beta[g] = betas[g]

@@ -100,6 +100,16 @@ def test_two_genes_in_a_pathway(model, variant, effects):
         )
 
 
+@pytest.mark.parametrize("effect", [0.5, 0.65, 1.1])
+def test_the_evidence_of_genes_that_stand_in_for_each_other_is_unbiased(effect):
+    rng, gene, variant = np.random.default_rng(4), np.array([0, 0, 1]), np.array([0, 1, 1])
+    counts = draw_genotypes(rng, 600, FREQUENCIES[:2], 0.3)
+    study = gene, *draw_status(rng, effect * counts[1], size=2), 1
+    exact = enumerate_posterior(counts[variant], *study, step=0.04).log10_bf(np.arange(3))
+    fits = [fit_arrays(counts, *study, variant=variant, seed=seed) for seed in range(6)]
+    assert np.mean([fit.study.evidence.log10_bf for fit in fits]) == pytest.approx(exact, abs=0.07)
+
+
 @pytest.mark.parametrize("model", [1, 2])
 def test_ranks_are_uniform_on_data_from_the_prior(model):
     ranks = prior_ranks(np.random.default_rng(5), model, replicates=60)

@@ -18,7 +18,7 @@ from bhgen_cli.arrays import Bools, Floats, Ints
 from bhgen_cli.mcmc.chains import LOG10_BF_ERROR_TARGET, Sampling
 from bhgen_cli.models.genepath.estimates import Estimate, Estimates
 from bhgen_cli.models.genepath.fading import Fader, Precision, Target
-from bhgen_cli.models.genepath.weighing import weigh
+from bhgen_cli.models.genepath.weighing import RAREST_WEIGHED, weigh
 from bhgen_cli.models.sets import SetEvidence
 from bhgen_cli.models.special import LN10
 from bhgen_cli.parallel import ordered_map, seeded
@@ -37,6 +37,9 @@ _PATHWAYS = Precision(_BEST, 4 * _BEST, relative=0.04, patience=2e9, trips=3)
 _LARGE_FACTOR = 8
 # Weighing is tried up to this many genes, or three times as many beside an overwhelming one.
 _MOST_WEIGHED = 14
+# Genes whose null is this much rarer together than apart, in logs, stand in for each other or for
+# a given one. Weighing would then fall short without showing it.
+_STANDING_IN = 3
 # Longer products are seldom shared, and one path for the rest is then cheaper.
 _MOST_LEADING = 6
 
@@ -89,7 +92,8 @@ class Nulls:
         alone = prior.sizes[prior.gene] == 1
         self._measure_genes(estimates.genes.null_is_rare)
         self._measure_slots(estimates.slots.null_is_rare & ~alone)
-        self._measure_sets(estimates.sets.null_is_rare, estimates.genes.null_is_rare)
+        strong = self.genes.evidence.log_post_null < RAREST_WEIGHED
+        self._measure_sets(estimates.sets.null_is_rare, strong)
 
         # Noise must not leave a whole likelier to be null than a part. Genes are measured best.
         genes, slots, wholes = (
@@ -183,6 +187,7 @@ class Nulls:
     def _weigh(self, factors: list[Factor]) -> dict[Factor, Floats]:
         """The factors of weak genes that weighing measures well enough."""
         worst = {f.given: _PATHWAYS.tolerance(self._baseline(Factor(f.given, ()))) for f in factors}
+        apart = self.genes.evidence.log_post_null
         groups: dict[Genes, list[Genes]] = defaultdict(list)
         for given, genes in factors:
             if len(genes) <= _MOST_WEIGHED * (3 if worst[given] > 5 else 1):
@@ -191,14 +196,14 @@ class Nulls:
         def job(given: Genes, rng: np.random.Generator) -> Floats:
             # Few factors can afford the best precision.
             tolerance = max(_BEST, worst[given] * min(1, len(factors) / 100))
-            return weigh(self._fader.samplers(given, 4, rng), groups[given], tolerance)
+            return weigh(self._fader.samplers(given, 4, rng), groups[given], apart, tolerance)
 
         results = self._run("pathways", {given: partial(job, given) for given in groups})
         return {
             Factor(given, genes): result
             for given, sets in groups.items()
             for genes, result in zip(sets, results[given], strict=True)
-            if result[1] < worst[given]
+            if result[1] < worst[given] and result[0] > apart[list(genes)].sum() - _STANDING_IN
         }
 
 

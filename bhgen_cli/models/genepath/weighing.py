@@ -17,12 +17,18 @@ _BATCH = 8
 _ROUNDS = (8, 24, 48, 96, 216)
 # With fewer effective weights than this, their spread says nothing of the error.
 _FEWEST_EFFECTIVE = 12
+# The largest weights come while a gene is null, so a run must be long enough to see that often.
+_VISITS = 12
+RAREST_WEIGHED = np.log(0.01)
 # A set whose error is still above this after the second round is given up.
 _HOPELESS = 3.5
 
 
-def weigh(samplers: Sequence[Sampler], sets: Sequence[Sequence[int]], tolerance: float) -> Floats:
-    """[sets, 2]: each log probability and its standard error."""
+def weigh(
+    samplers: Sequence[Sampler], sets: Sequence[Sequence[int]], apart: Floats, tolerance: float
+) -> Floats:
+    """[sets, 2]: each log probability and its standard error. `apart` is each gene's own."""
+    fewest = np.array([_VISITS / np.exp(apart[list(genes)].min()) for genes in sets])
     weights = np.empty((_ROUNDS[-1], _BATCH, len(sets)))
     result, active, done = np.empty((len(sets), 2)), np.arange(len(sets)), 0
     for total in _ROUNDS:
@@ -33,7 +39,8 @@ def weigh(samplers: Sequence[Sampler], sets: Sequence[Sequence[int]], tolerance:
             weights[batch][:, active] = sampler.weigh_nulls(_BATCH, genes, start)
         result[active], done = _summarise(weights[:total, :, active]), total
         errors = result[active, 1]
-        active = active[(errors > tolerance) & ((errors < _HOPELESS) | (total == _ROUNDS[0]))]
+        unsure = (errors > tolerance) | (total * _BATCH < fewest[active])
+        active = active[unsure & ((errors < _HOPELESS) | (total == _ROUNDS[0]))]
         if not len(active):
             break
     return result

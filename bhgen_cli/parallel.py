@@ -21,9 +21,12 @@ def seeded(seed: int, *identity: int | str) -> np.random.Generator:
 
 
 def ordered_map(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int, uneven: bool = False
 ) -> Iterator[Result]:
-    """`map` on threads. It reads only a little ahead, so a stream stays a stream."""
+    """`map` on threads. It reads only a little ahead, so a stream stays a stream.
+
+    With `uneven` it reads all items at once, so that a long one keeps no thread waiting.
+    """
     if threads == 1:
         yield from map(function, items)
         return
@@ -32,7 +35,7 @@ def ordered_map(
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
+            if len(pending) > 2 * threads and not uneven:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -15,9 +15,10 @@ until they leave, and only then removes their effect. Both are tried, and the st
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
+from threading import Semaphore
+from typing import TypeVar
 
 import numpy as np
 
@@ -26,6 +27,9 @@ from bhgen_cli.kernels.genepath import Sampler
 from bhgen_cli.mcmc.checkpoint import Arrays
 from bhgen_cli.models.genepath.chain import Problem
 from bhgen_cli.models.genepath.trips import Route, Trips
+from bhgen_cli.parallel import ordered_map
+
+Result = TypeVar("Result")
 
 _OVERWHELMING = math.log(1e10)
 _FIRST_STEPS = 25
@@ -82,18 +86,30 @@ class Fader:
     most_steps: int
     # Rounds of trips on the longest path.
     most_rounds: int
+    threads: int
+    # Targets run side by side, and so do the chains of each. Only those with a seat work.
+    seats: Semaphore
+
+    def _each(self, action: Callable[[Sampler], Result], samplers: list[Sampler]) -> list[Result]:
+        def seated(sampler: Sampler) -> Result:
+            with self.seats:
+                return action(sampler)
+
+        return list(ordered_map(seated, samplers, min(self.threads, len(samplers))))
 
     def measure(self, target: Target, rng: np.random.Generator) -> Floats:
         """The log probability, its standard error, and the error that was wanted."""
         nearby, precision = self._nearby(target.slots), target.precision
-        samplers = cycle(self.samplers(target.given, precision.trips, rng))
+        samplers = self.samplers(target.given, precision.trips, rng)
 
         def travel(route: Route) -> Trips:
             path = self._path(route, nearby)
-            works = [
-                self._round_trip(next(samplers), target.slots, nearby, path)
-                for _ in range(precision.trips)
-            ]
+            works: list[Floats] = []
+            while left := precision.trips - len(works):
+                works += self._each(
+                    lambda sampler: self._round_trip(sampler, target.slots, nearby, path),
+                    samplers[:left],
+                )
             return Trips(route, np.array(works))
 
         steps = _FIRST_STEPS + round(_STEPS_FOR_GENES * math.sqrt(len(nearby)))
@@ -131,12 +147,13 @@ class Fader:
     ) -> list[Sampler]:
         """Chains at the posterior, given that some genes are null."""
         states = [{name: value.copy() for name, value in start.items()} for start in self.starts]
-        samplers = [Sampler(self.problem, state, rng) for state in states[:most]]
+        pairs = zip(states, rng.spawn(most), strict=False)
+        samplers = [Sampler(self.problem, state, stream) for state, stream in pairs]
         if given:
             slots = self.problem.prior.slots_of(given)
             null = np.tile([0.0, 0.0, 1.0, 1.0, 0.0], (_SETTLING_SWEEPS + 1, 1))
-            for sampler in samplers:
-                sampler.fade(slots, self._nearby(slots), null, self.typical)
+            nearby = self._nearby(slots)
+            self._each(lambda sampler: sampler.fade(slots, nearby, null, self.typical), samplers)
         return samplers
 
     def _nearby(self, slots: Ints) -> Ints:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from threading import Semaphore
 
 import numpy as np
 
@@ -64,7 +65,8 @@ def fit(
     fixed = sampling.iterations
     longest = (min(_MOST_STEPS, max(32, 2 * fixed)), 1) if fixed else (_MOST_STEPS, _MOST_ROUNDS)
     typical = np.log(np.maximum(means.effect, 1e-9)) if prior.model == 1 else means.effect
-    fader = Fader(problem, [chain.state for chain in chains], typical, *longest)
+    starts, threads = [chain.state for chain in chains], sampling.threads
+    fader = Fader(problem, starts, typical, *longest, threads, Semaphore(threads))
     with stage("nulls"):
         nulls = Nulls(fader, estimates, sampling)
     slots, groups = nulls.slots, Measured.concat(nulls.genes, nulls.sets).take(row)

@@ -113,7 +113,7 @@ class Nulls:
         results = {}
         with self._sampling.progress(label, len(jobs)) as advance:
             for key, result in zip(
-                jobs, ordered_map(run, jobs, self._sampling.threads), strict=True
+                jobs, ordered_map(run, jobs, self._sampling.threads, uneven=True), strict=True
             ):
                 results[key] = result
                 advance(1)
@@ -196,7 +196,9 @@ class Nulls:
         def job(given: Genes, rng: np.random.Generator) -> Floats:
             # Few factors can afford the best precision.
             tolerance = max(_BEST, worst[given] * min(1, len(factors) / 100))
-            return weigh(self._fader.samplers(given, 4, rng), groups[given], apart, tolerance)
+            samplers = self._fader.samplers(given, 4, rng)
+            with self._fader.seats:
+                return weigh(samplers, groups[given], apart, tolerance)
 
         results = self._run("pathways", {given: partial(job, given) for given in groups})
         return {

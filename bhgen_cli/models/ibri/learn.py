@@ -68,7 +68,7 @@ def _expand_all(scan: Scan, genes: Ints, alpha: Floats, step: int) -> Arrays:
 
     parts = []
     with scan.sampling.progress("genes, first pass", len(genes)) as advance:
-        for part in ordered_map(expand, scan.blocks(genes), scan.sampling.threads):
+        for part in ordered_map(expand, scan.blocks(genes), scan.sampling.threads, uneven=True):
             parts.append(part)
             advance(len(part["log_mass"]))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

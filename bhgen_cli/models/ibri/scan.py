@@ -106,7 +106,7 @@ def scan_genes(scan: Scan, alpha: Floats, activity: Floats) -> ScanFit:
 
     parts = []
     with scan.sampling.progress("genes", len(genes)) as advance:
-        for part in ordered_map(fit, scan.blocks(genes), scan.sampling.threads):
+        for part in ordered_map(fit, scan.blocks(genes), scan.sampling.threads, uneven=True):
             parts.append(part)
             advance(len(part["log_bf"]))
     got = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.harness import Row, bhgen, fresh_seed, have, measure
+from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, two_threads
 from bhgen_cli.genotypes import made_up_variants
 from bhgen_cli.io.genotypes.write import write_bed
 from bhgen_cli.simulate.genotypes import draw_frequencies, draw_genotypes, sample_ids
@@ -41,7 +41,9 @@ def large_rows(work):
     timing = analyse(write_study(work / "giant", 50_000, 100_000), "--threads", 2)
     fits = timing.peak_mb < 8000
     yield Row("50,000 × 100,000, two threads", timing, target="under 8 GB", met=fits)
-    yield against_gemma("5,000 × 200,000", write_study(work / "large", 5000, 200_000), gigabytes=2)
+    prefix = write_study(work / "large", 5000, 200_000)
+    yield (row := against_gemma("5,000 × 200,000", prefix, gigabytes=2))
+    yield two_threads(row.work, row.ours, "brsvd", "--bfile", prefix, "--out", work / "two")
 
 
 def analyse(prefix, *options):

@@ -48,13 +48,14 @@ class Row:
     def row(self):
         stages = {k: v for k, v in self.ours.stages.items() if k != "total" and v >= 0.05}
         met = self.met and self.ours.converged
+        decimals = 0 if self.ratio is None or self.ratio >= 100 else 1 if self.ratio >= 3 else 2
         cells = [
             self.work + ("" if self.ours.converged else " (did not converge)"),
             f"{self.ours.cpu:.2f}",
             f"{self.ours.peak_mb:,.0f}",
             ", ".join(f"{name} {seconds:.1f}" for name, seconds in stages.items()),
             self.peer or "",
-            "" if self.ratio is None else f"{self.ratio:,.{1 if self.ratio < 100 else 0}f}×",
+            "" if self.ratio is None else f"{self.ratio:,.{decimals}f}×",
             self.target or "",
             "" if self.met is None or not self.target else "met" if met else "**missed**",
         ]
@@ -98,6 +99,13 @@ def bhgen(*arguments, **settings):
     if records and (record := Path(settings.get("cwd", "."), records[-1])).exists():
         timing.stages.update(json.loads(record.read_text())["seconds"])
     return timing
+
+
+def two_threads(work, one, *arguments):
+    """The job that took `one` on one thread."""
+    two = bhgen(*arguments, "--threads", 2)
+    ratio = one.wall / two.wall
+    return Row(f"{work}: two threads", two, "one thread, elapsed", ratio, "1.7×", ratio >= 1.7)
 
 
 def r_with(packages):

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from benchmarks.harness import Row, bhgen, fresh_seed, measure, rscript
+from benchmarks.harness import Row, bhgen, fresh_seed, measure, rscript, two_threads
 from bhgen_cli.io.genotypes import GenotypeOptions, open_genotypes
 from bhgen_cli.ledger import Ledger
 from tests.helpers import table
@@ -96,4 +96,6 @@ def large_rows(work):
     prefix = work / "hlasso"
     simulate(prefix, 10_000, 100_000, "--ld", 0.9)
     ours = analyse(prefix)
-    yield Row("n = 10,000, p = 100,000", ours, target="under 12 GB", met=ours.peak_mb < 11_400)
+    label = "n = 10,000, p = 100,000"
+    yield Row(label, ours, target="under 12 GB", met=ours.peak_mb < 11_400)
+    yield two_threads(label, ours, "hlasso", "--config", f"{prefix}.toml")

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, rscript
+from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, rscript, two_threads
 from tests.helpers import SHARED, table
 
 # Only the tests are timed, not R's start or its reading of the genotypes.
@@ -87,11 +87,13 @@ def large_rows(work):
     earlier = None
     for genes in (1800, 18_000):
         settings = ["--causal-genes", genes // 900, "--effect", 0.6, "--enrichment", 1]
-        ours = bhgen(*simulate(work / "exome", 20_000, genes, 28, *settings, "--format", "bed"))
+        command = simulate(work / "exome", 20_000, genes, 28, *settings, "--format", "bed")
+        ours = bhgen(*command)
         name = f"`--scan`, 20,000 people, {genes:,} genes, {28 * genes:,} variants"
         if earlier is None:
             yield Row(name, ours)
         else:
             met = ours.peak_mb < 2048 and ours.cpu < 12 * earlier.cpu
             yield Row(name, ours, target="under 2 GB; linear in the genes", met=met)
+            yield two_threads(name, ours, *command)
         earlier = ours

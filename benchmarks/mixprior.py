@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 
-from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, rscript
+from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, rscript, two_threads
 from tests.helpers import table
 from tests.reference.mixprior import jags_code
 
@@ -128,9 +128,16 @@ def rows(work, quick):
 def large_rows(work):
     hard = Study(20_000, 40_000, min_maf=0.0005, missing=0.02, case_share=0.05)
     yield from against_plink(work, hard, 2, [10])
-    yield from against_plink(work, Study(20_000, 100_000, trait_type="quantitative"), None)
+    yield from against_plink(work, Study(20_000, 100_000, trait_type="quantitative"), 2)
     study = Study(2000, 1_000_000)
     prefix = study.simulate(work)
     ours = bhgen("mixprior", "--config", f"{prefix}.toml")
     label = f"{study}, 10 covariates, with an earlier GWAS"
     yield Row(label, ours, target="under 1 GB", met=ours.peak_mb < 1000)
+    yield two_threads(label, ours, "mixprior", "--config", f"{prefix}.toml")
+    study = Study(20_000, 300_000, "pgen")
+    (row,) = against_plink(work, study, 2, [10])
+    yield row
+    inputs = [*study.genotypes(prefix), "--pheno", f"{prefix}.pheno.tsv"]
+    inputs += ["--covar", f"{prefix}.covar.tsv", "--out", work / "two"]
+    yield two_threads(row.work, row.ours, "mixprior", *inputs)

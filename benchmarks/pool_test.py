@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, rscript
+from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, rscript, two_threads
 from bhgen_cli.models.pool.study import Prior, draw_depths, draw_reads, draw_shares
 from tests import pool_studies as studies
 
@@ -65,7 +65,7 @@ def counting(work, n_pools, depth):
 
 
 def large_rows(work):
-    ours = bhgen(*simulate(work, "million", "--n-sites", 1_000_000, "--n-pools", 10))
-    yield Row(
-        "10 pools, 1,000,000 sites, counts", ours, target="under 1 GB", met=ours.peak_mb < 1000
-    )
+    command = simulate(work, "million", "--n-sites", 1_000_000, "--n-pools", 10)
+    ours, label = bhgen(*command), "10 pools, 1,000,000 sites, counts"
+    yield Row(label, ours, target="under 1 GB", met=ours.peak_mb < 1000)
+    yield two_threads(label, ours, *command)

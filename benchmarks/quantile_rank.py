@@ -1,6 +1,6 @@
 """quantile-rank beside quantreg, MCMCpack and PLINK."""
 
-from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, rscript
+from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, rscript, two_threads
 from tests.helpers import table
 
 # The peers get the data in memory, and only their fits are timed.
@@ -88,4 +88,6 @@ def large_rows(work):
     tenth, whole = (analyse(simulate(work, n, *options)) for n in (1_000_000, 10_000_000))
     yield Row("1,000,000 variants, 20 annotations", tenth)
     met = whole.peak_mb < 6000 and whole.cpu < 12 * tenth.cpu
-    yield Row("10,000,000 variants, 20 annotations", whole, target="6 GB, linear time", met=met)
+    label = "10,000,000 variants, 20 annotations"
+    yield Row(label, whole, target="6 GB, linear time", met=met)
+    yield two_threads(label, whole, "quantile-rank", "--config", work / "study.toml")

@@ -1,4 +1,4 @@
-"""What all commands have in common: start-up, threads, shards and the report."""
+"""What all commands have in common: start-up, shards and the report."""
 
 from dataclasses import replace
 
@@ -14,12 +14,6 @@ def start_up():
     timing = min((bhgen("--help") for _ in range(5)), key=lambda timing: timing.wall)
     work = f"`bhgen --help`: {timing.wall * 1000:.0f} ms elapsed"
     return Row(work, timing, target="200 ms", met=timing.wall < 0.2)
-
-
-def two_threads(label, command, config):
-    one, two = (bhgen(command, "--config", config, "--threads", threads) for threads in (1, 2))
-    ratio = one.wall / two.wall
-    return Row(f"{label}: two threads", two, "one thread, elapsed", ratio, "1.7×", ratio >= 1.7)
 
 
 def four_shards(label, command, arguments, work):
@@ -49,34 +43,13 @@ def huge_report(work, size):
     return Row(label, timing, target="5 MB", met=megabytes < 5)
 
 
-# For each command, the options that simulate a job long enough to time.
-LONG_JOBS = {
-    "mixprior": "--samples 20000 --variants 100000 --covariates 10 --format bed",
-    "ibri": "--samples 5000 --n-genes 3000 --variants-per-gene 20 --scan --format bed",
-    "pool-test": "--n-pools 50 --n-sites 10000",
-    "quantile-rank": "--variants 2000000",
-    "hlasso": "--samples 2000 --variants 10000 --format bed",
-    "brsvd": "--samples 3000 --variants 50000 --ld 0 --format bed",
-    "genepath": "--sets 700 --variants 380 --genes 38 --covariates 12",
-}
-
-
-def simulated(work, command, options):
-    bhgen("simulate", command, *options.split(), "--seed", fresh_seed(), "--out", work / command)
-    return work / f"{command}.toml"
-
-
 def rows(work, quick):
     yield start_up()
     yield huge_report(work, 100_000 if quick else 10_000_000)
-    for command, options in {} if quick else LONG_JOBS.items():
-        yield two_threads(
-            f"`{command} {options.removesuffix(' --format bed')}`",
-            command,
-            simulated(work, command, options),
-        )
 
 
 def large_rows(work):
-    config = simulated(work, "pool-test", "--n-pools 50 --n-sites 100000")
+    sizes = "--n-pools", 50, "--n-sites", 100_000
+    bhgen("simulate", "pool-test", *sizes, "--seed", fresh_seed(), "--out", work / "pools")
+    config = work / "pools.toml"
     yield four_shards("`pool-test`, 100,000 sites", "pool-test", ["--config", config], work)

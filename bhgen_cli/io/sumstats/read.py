@@ -51,7 +51,7 @@ def read_sumstats(path: Path, columns: tuple[str, ...], ledger: Ledger) -> SumSt
         ledger.info(f"{path} is read as {roles}.")
     tested = _variant_tests(chain([first], batches), dialect, ledger)
     derived = map_batches(partial(derive, dialect=dialect), tested, ledger)
-    stats = SumStats.concat([_usable(part, ledger) for part in derived])
+    stats = SumStats.concat([_usable(part, ledger) for part in derived], ledger.threads)
     if not len(stats):
         raise _no_results(path)
     if first.names[: len(SSF_START)] == SSF_START:

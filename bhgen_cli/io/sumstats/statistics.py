@@ -12,6 +12,7 @@ from bhgen_cli.io.sumstats.dialects import Dialect
 from bhgen_cli.io.tables import Table
 from bhgen_cli.io.variant_columns import VariantColumns
 from bhgen_cli.models.special import neg_log10_p_from_z, z_from_neg_log10_p
+from bhgen_cli.parallel import ordered_map
 from bhgen_cli.text import join, to_numpy
 from bhgen_cli.variants import Variants
 
@@ -45,8 +46,9 @@ class SumStats:
         return SumStats(self.variants.take(selection), **numbers, binary=self.binary)
 
     @staticmethod
-    def concat(parts: Sequence["SumStats"]) -> "SumStats":
-        numbers = {name: np.concatenate([getattr(p, name) for p in parts]) for name in _NUMBERS}
+    def concat(parts: Sequence["SumStats"], threads: int) -> "SumStats":
+        columns = ([getattr(part, name) for part in parts] for name in _NUMBERS)
+        numbers = dict(zip(_NUMBERS, ordered_map(np.concatenate, columns, threads), strict=True))
         variants = Variants.concat([part.variants for part in parts])
         return SumStats(variants, **numbers, binary=parts[0].binary)
 

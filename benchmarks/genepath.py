@@ -115,7 +115,7 @@ def _sweeps(work):
         ours = _analyse(prefix, "--iterations", 64, "--chains", 1)
         costs.append(ours.stages["sample"] / people**2)
     growth = costs[1] / costs[0]
-    label += f", 64 iterations: {growth:.2f}× the time a genotype that a sixteenth as many take"
+    label += f", 64 iterations: a sweep costs {growth:.2f}× as much a genotype as at 2,500 × 1,250"
     return Row(label, ours, target="linear", met=growth < 1.5)
 
 

@@ -226,7 +226,9 @@ class Propagation:
         if self._calibrated_at is None:
             return np.inf
         share = self.sites[0] / (self.sites[0] + self.cavities.precision)
-        drift = np.log(self.sites[0] / self._calibrated_at) ** 2 @ (share * (1 - share))
+        moves, weights = np.log(self.sites[0] / self._calibrated_at), share * (1 - share)
+        # A factor common to all sites scales cheap and exact variances alike.
+        drift = (moves - moves @ weights / (weights.sum() + 1e-300)) ** 2 @ weights
         freedom = self.problem.p - share[: self.problem.p].sum() + share[self.problem.p :].sum()
         return self.misfit * float(np.sqrt(drift / freedom))
 

@@ -26,13 +26,14 @@ from bhgen_cli.parallel import ordered_map, seeded
 Key = TypeVar("Key", bound=Hashable)
 Genes = tuple[int, ...]
 
-_BEST = LOG10_BF_ERROR_TARGET * LN10
+_TARGET = LOG10_BF_ERROR_TARGET * LN10
+_BEST = _TARGET / 2
 # Each patience, of some seconds, is shared among all the targets of its kind.
-_GENES = Precision(_BEST, _BEST, relative=0.01, patience=1e10, trips=8)
-_SLOTS = Precision(_BEST, 2 * _BEST, relative=0.02, patience=2e9, trips=8)
+_GENES = Precision(_BEST, _TARGET, relative=0.01, patience=1e10, trips=8)
+_SLOTS = Precision(_BEST, 2 * _TARGET, relative=0.02, patience=2e9, trips=8)
 # These two hold for each factor of a set's product.
-_STUDY = Precision(_BEST, 4 * _BEST, relative=0.02, patience=2e9, trips=4)
-_PATHWAYS = Precision(_BEST, 4 * _BEST, relative=0.04, patience=2e9, trips=3)
+_STUDY = Precision(_BEST, 4 * _TARGET, relative=0.02, patience=2e9, trips=4)
+_PATHWAYS = Precision(_BEST, 4 * _TARGET, relative=0.04, patience=2e9, trips=3)
 # The worst error of a pathway's factor grows as the root of its genes, from this many.
 _LARGE_FACTOR = 8
 # Weighing is tried up to this many genes, or three times as many beside an overwhelming one.
@@ -195,7 +196,7 @@ class Nulls:
 
         def job(given: Genes, rng: np.random.Generator) -> Floats:
             # Few factors can afford the best precision.
-            tolerance = max(_BEST, worst[given] * min(1, len(factors) / 100))
+            tolerance = max(_TARGET, worst[given] * min(1, len(factors) / 100))
             samplers = self._fader.samplers(given, 4, rng)
             with self._fader.seats:
                 return weigh(samplers, groups[given], apart, tolerance)

@@ -26,7 +26,9 @@ _MIN_VARIANTS = 100
 # The gain in log likelihood that pays for two more parameters, by Akaike's criterion.
 _LEAST_GAIN = 2.0
 _MOST_ODDS = 0.2
-_LEARNING_ROUNDS, _MAX_ROUNDS = 12, 100
+_LEARNING_ROUNDS, _MAX_ROUNDS = 12, 400
+# Under strong LD some penalties swing slowly. Later rounds are slower to lengthen their steps.
+_EAGER_ROUNDS = 30
 _ROUND = Accuracy(2e-2, np.inf, 0)
 # In posterior standard deviations.
 _AT_REST = 0.05
@@ -127,7 +129,8 @@ def refit_large_effects(propagation: Propagation, accuracy: Accuracy) -> tuple[M
         if count >= _LEARNING_ROUNDS and gaps.max() < _AT_REST:
             return mixture, settled
         step = _matching_log_penalties(mixture, cavities) - log_penalties
-        damping = np.minimum(damping * np.where(step * last_step < 0, 0.5, 1.2), 0.8)
+        growth = 1.2 if count < _EAGER_ROUNDS else 1.08
+        damping = np.minimum(damping * np.where(step * last_step < 0, 0.5, growth), 0.8)
         log_penalties, last_step = log_penalties + damping * step, step
         propagation.rescale(np.exp(log_penalties), noise)
         settled = propagation.converge(_ROUND if count + 1 < _LEARNING_ROUNDS else accuracy)

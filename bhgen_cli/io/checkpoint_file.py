@@ -39,8 +39,8 @@ class CheckpointFile(Checkpoint):
         saved = self._read(_IDENTITY_KEY) if resume and path.exists() else None
         if saved not in (None, self._identity):
             raise DataError(
-                f"{path} is from a run with other inputs or options. Repeat that command with "
-                "--resume, or leave --resume out to start again."
+                f"{path} is from a run with other inputs or options, or another version. Repeat "
+                "that command with --resume, or leave --resume out to start again."
             )
         if resume:
             self._resumed = self._on_disk = saved is not None

@@ -43,8 +43,8 @@ def test_the_wheel_uses_wide_vectors_in_hot_loops_and_nowhere_else(sources, tmp_
     hot = 0
     for kernel in tmp_path.rglob("*.so"):
         functions = re.split(r"\n(?=[0-9a-f]+ <)", run("objdump", "-d", kernel))
-        wide = [code.split("\n")[0] for code in functions if "%ymm" in code]
-        assert [name for name in wide if "avx2" not in name] == []
+        wide = [code.split("\n")[0] for code in functions if re.search("%[yz]mm", code)]
+        assert [name for name in wide if not re.search("avx2|avx512f", name)] == []
         hot += len(wide)
     assert hot > 50
 

@@ -166,5 +166,5 @@ def test_refusals_name_the_cause(bhgen, tmp_path, chromosomes, options, status, 
 def test_too_little_memory_is_refused_with_the_amount(bhgen, tmp_path):
     study = simulate(6, samples=50, variants=20)
     arguments = write_study(tmp_path, study.counts, {"y": study.y})
-    result = bhgen(*arguments, status=1, env=os.environ | {"SLURM_MEM_PER_NODE": "100"})
-    assert "needs about 0.2 GB" in result.stderr
+    result = bhgen(*arguments, status=1, env=os.environ | {"SLURM_MEM_PER_NODE": "150"})
+    assert "needs about 0.20 GB" in result.stderr

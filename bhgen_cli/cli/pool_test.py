@@ -31,7 +31,7 @@ from bhgen_cli.resources import PROGRAM_BYTES, require_memory
 from bhgen_cli.text import take
 from bhgen_cli.variants import Variants
 
-_BYTES_A_SITE = 550
+_BYTES_TO_READ, _BYTES_A_SITE = 6e7, 500
 _CELLS_A_TASK = 10_000  # sites × pools
 _SAMPLED_SITES_A_TASK = 8
 _SUSPECT_DISPERSION = 0.8
@@ -88,6 +88,14 @@ def command(
     gather(run, sharding, finish, tables, context)
 
 
+def _require_room(sites: int) -> None:
+    require_memory(
+        PROGRAM_BYTES + _BYTES_TO_READ + _BYTES_A_SITE * sites,
+        f"Testing {sites:,} or more sites",
+        "Give the job more, or use --region or --shard.",
+    )
+
+
 class _Sites:
     """The sites to test. They are read once, when first needed, and then kept on disk."""
 
@@ -104,6 +112,7 @@ class _Sites:
         run, parts, count = self._run, [], 0
         saved = run.open_table("counts") if self._save else None
         covered = np.zeros(len(self.manifest.pools), np.bool_)
+        _require_room(1)
         with run.stage("read"):
             for block in self._source.blocks(self._part):
                 if saved:
@@ -113,9 +122,7 @@ class _Sites:
                 self._sample.add(block.variants.position, block.reads)
                 self._spool.append(Reads(block.reads.ref, block.reads.alt))  # without its caches
                 parts.append(block.variants)
-                count += len(block)
-                what, cure = f"Testing {count:,} or more sites", "Use --region, or --shard."
-                require_memory(PROGRAM_BYTES + _BYTES_A_SITE * count, what, cure)
+                _require_room(count := count + len(block))
         variants = Variants.concat(parts)
         if not self._part:
             for name in np.compress(~covered & covered.any(), self.manifest.names):

@@ -11,6 +11,7 @@ Singles: TypeAlias = NDArray[np.float32]
 Ints: TypeAlias = NDArray[np.int64]
 Bools: TypeAlias = NDArray[np.bool_]
 Bytes: TypeAlias = NDArray[np.uint8]
+Hashes: TypeAlias = NDArray[np.uint64]
 Array: TypeAlias = NDArray[Any]
 # A pyarrow string array, never chunked. pyarrow ships no types.
 Text: TypeAlias = Any

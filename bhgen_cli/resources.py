@@ -4,6 +4,7 @@ import math
 import os
 import resource
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from bhgen_cli.errors import DataError
@@ -52,11 +53,18 @@ def available_threads() -> int:
 def _address_space_limits() -> Iterator[int]:
     """`ulimit -v` and `-d` also count what libraries and threads reserve but never touch."""
     usage = Path("/proc/self/statm")
-    pages = [int(count) for count in usage.read_text().split()] if usage.exists() else [0] * 6
-    for kind, reserved in ((resource.RLIMIT_AS, pages[0]), (resource.RLIMIT_DATA, pages[5])):
+    for kind, column in ((resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5)):
         if (limit := resource.getrlimit(kind)[0]) > 0:
-            untouched = (reserved - pages[1]) * resource.getpagesize()
+            pages = list(map(int, usage.read_text().split())) if usage.exists() else [0] * 6
+            untouched = (pages[column] - pages[1]) * resource.getpagesize()
             yield max(limit - untouched - _RESERVED_LATER, 1)
+
+
+@cache
+def _control_group_memory() -> list[int]:
+    names = (("", "memory.max"), ("memory", "memory.limit_in_bytes"))
+    settings = (value for name in names for (value,) in _control_group_settings(*name))
+    return [int(value) for value in settings if value.isdecimal()]
 
 
 def available_memory() -> int:
@@ -64,12 +72,10 @@ def available_memory() -> int:
     limits = [
         os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         *_address_space_limits(),
+        *_control_group_memory(),
         _job_setting("SLURM_MEM_PER_NODE") * _MEGABYTE,
         _job_setting("SLURM_MEM_PER_CPU") * _job_setting("SLURM_CPUS_ON_NODE") * _MEGABYTE,
     ]
-    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
-        settings = _control_group_settings(controller, name)
-        limits += [int(value) for (value,) in settings if value.isdecimal()]
     return min(limit for limit in limits if limit > 0)
 
 

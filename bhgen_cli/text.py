@@ -1,14 +1,18 @@
 """Columns of text. They are pyarrow arrays, which join millions of ids quickly."""
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bhgen_cli.arrays import Array, Ints, Text
+from bhgen_cli.parallel import ordered_map
+
+Record = TypeVar("Record")
 
 
 def text(values: Iterable[str | None]) -> Text:
@@ -22,6 +26,24 @@ def take(values: Text | Array, selection: Array | slice) -> Any:
     if selection.dtype == np.bool_:
         return values.filter(pa.array(selection))
     return values.take(pa.array(selection, pa.int64()))
+
+
+def concat(parts: Sequence[Text | Array]) -> Any:
+    """The pieces of either kind of column, joined."""
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
+
+
+def stacked(parts: Sequence[Record], threads: int = 1) -> Record:
+    """Joins dataclasses whose fields are all columns."""
+    kind: Any = type(parts[0])
+    columns = [[getattr(part, field.name) for part in parts] for field in fields(kind)]
+    whole: Record = parts[0] if len(parts) == 1 else kind(*ordered_map(concat, columns, threads))
+    return whole
+
+
+def unchunked(column: Any) -> Any:
+    """A column of a pyarrow table as one array. Its own method would copy a lone chunk too."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def to_numpy(values: Any) -> Array:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bhgen_cli.arrays import Array, Bools, Ints, Text
-from bhgen_cli.text import index_in, join, take, text
+from bhgen_cli.text import index_in, join, stacked, take, text
 
 PLINK_CODES = {"23": "X", "24": "Y", "25": "XY", "26": "MT"}
 _PSEUDOAUTOSOMAL = ("XY", "PAR1", "PAR2")
@@ -78,12 +78,9 @@ class Variants:
         )
 
     @staticmethod
-    def concat(parts: Sequence["Variants"]) -> "Variants":
-        def joined(name: str) -> Text:
-            return pa.concat_arrays([text([]), *(getattr(part, name) for part in parts)])
-
-        position = np.concatenate([np.empty(0, np.int64), *(part.position for part in parts)])
-        return Variants(joined("chromosome"), position, joined("id"), joined("ref"), joined("alt"))
+    def concat(parts: Sequence["Variants"], threads: int = 1) -> "Variants":
+        none = text([])
+        return stacked([Variants(none, np.empty(0, np.int64), none, none, none), *parts], threads)
 
     def with_swapped_alleles(self, swap: Bools) -> "Variants":
         mask = pa.array(swap)

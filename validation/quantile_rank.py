@@ -12,7 +12,7 @@ from bhgen_cli.ledger import Ledger
 from bhgen_cli.mcmc.chains import Sampling
 from bhgen_cli.models.annotations import Annotations
 from bhgen_cli.models.evidence import posterior_fdr
-from bhgen_cli.models.quantile_rank.analysis import ModelOptions, orders, rank, region_annotations
+from bhgen_cli.models.quantile_rank.analysis import ModelOptions, rank, ranks, region_annotations
 from bhgen_cli.models.quantile_rank.regions import LinkedIf, by_ld
 from bhgen_cli.models.special import expit, normal_cdf
 from bhgen_cli.simulate.quantile_rank import Scenario, draw_signals, draw_z_with_ld
@@ -52,8 +52,8 @@ def gains(replicates, mean_z, annotations, accuracy, models=MODELS):
         )
         for model in models:
             score = rank(statistic, known, ModelOptions(model)).score
-            by_p, by_score = orders(statistic, statistic, score)
-            gained[model] += (causal[by_score[:20]].sum() - causal[by_p[:20]].sum()) / replicates
+            by_p, by_score = ranks(statistic, statistic, score)
+            gained[model] += (causal[by_score <= 20].sum() - causal[by_p <= 20].sum()) / replicates
     return gained
 
 

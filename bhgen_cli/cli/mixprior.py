@@ -23,6 +23,7 @@ from bhgen_cli.io.mixprior.earlier_study import (
 from bhgen_cli.io.mixprior.estimates import EstimateOptions
 from bhgen_cli.io.mixprior.scan import ScanSource, open_scan
 from bhgen_cli.io.traits import TraitOptions
+from bhgen_cli.ledger import Ledger
 from bhgen_cli.mcmc.chains import EngineOptions
 from bhgen_cli.models.evidence import FDR_LEVEL, BayesFactors, Parameter, posterior_fdr
 from bhgen_cli.models.mixprior.components import NAMED_COMPONENTS, Components
@@ -38,6 +39,7 @@ from bhgen_cli.models.mixprior.weights import (
 )
 from bhgen_cli.models.special import LN10, logit
 from bhgen_cli.options import option
+from bhgen_cli.parallel import both
 from bhgen_cli.resources import require_memory
 from bhgen_cli.text import counted
 from bhgen_cli.variants import Variants
@@ -93,8 +95,15 @@ def command(
     if components.single and (earlier.linkage or earlier.prior_gwas):
         raise UsageError("--components flat has no weights for an earlier study to inform.")
     with run.stage("read"):
-        source = open_scan(genotypes, traits, estimates, sharding.part, run)
-        analysis = _Analysis(run, source, read_earlier_study(earlier, run), components, options)
+        account = Ledger(run.threads)
+        source, study = both(
+            lambda: open_scan(genotypes, traits, estimates, sharding.part, run),
+            lambda: read_earlier_study(earlier, account),
+            run.threads,
+        )
+        run.absorb(account)
+    analysis = _Analysis(run, source, study, components, options)
+    del study
     if run.options.dry_run:
         variants = source.variants()
         analysis.join(variants)
@@ -190,7 +199,7 @@ class _Analysis:
         if self.may_learn:
             data = self.parts[:, :, 0], self.evidence(strands_agree)
             if self.options.weights == "learned" or should_learn(*data):
-                learned = asdict(learn_weights(*data, self.options.strength))
+                learned = asdict(learn_weights(*data, self.options.strength, self.run.threads))
         return {"strands_agree": strands_agree, "learned": learned}
 
     def weights(self, hyper: Json) -> tuple[Floats, PriorEvidence]:

@@ -200,18 +200,19 @@ def _write_clumps(run: Run, members: SumStats, regions: Regions) -> None:
 
 def _write(run: Run, stats: SumStats, regions: Regions | None, ranking: Ranking, what: str) -> None:
     with run.stage("rank"):
-        by_p, by_score = analysis.orders(stats.abs_z, stats.neg_log10_p, ranking.score)
+        by_p, by_score = analysis.ranks(stats.abs_z, stats.neg_log10_p, ranking.score, run.threads)
     columns = stats.variants.columns(stats.frequency, stats.n) | {
         "statistic": stats.abs_z,
         "neg_log_10_p_value": stats.neg_log10_p,
-        "rank_by_p": analysis.ranks(by_p),
-        "rank": analysis.ranks(by_score),
+        "rank_by_p": by_p,
+        "rank": by_score,
         "post_mean": ranking.post_mean,
         "post_sd": ranking.post_sd,
         "log10_bf": ranking.log10_bf,
     }
-    top = by_score[:_FOLLOWED_UP]
-    promoted = np.count_nonzero(columns["rank_by_p"][top] > len(top))
+    top = np.flatnonzero(by_score <= _FOLLOWED_UP)
+    top = top[np.argsort(by_score[top])]
+    promoted = np.count_nonzero(by_p[top] > len(top))
     summary = f"Ranked {what}. Of the top {len(top)}, {promoted} would not be there by p alone."
     if ranking.prior_prob is not None:
         columns["prior_prob"], columns["post_prob"] = ranking.prior_prob, expit(ranking.score)

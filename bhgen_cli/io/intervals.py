@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from bhgen_cli.arrays import Bools, Ints, Text
 from bhgen_cli.errors import DataError
-from bhgen_cli.io.matching.keys import expand, located
+from bhgen_cli.io.matching.keys import located
 from bhgen_cli.io.matching.overlap import no_shared_chromosome
 from bhgen_cli.io.tables import Table, first_lines, read_table
 from bhgen_cli.io.tables.cells import is_among
@@ -56,7 +56,7 @@ class Intervals:
         order = np.argsort(places, kind="stable")
         first, last = self._ends
         ordered = places[order]
-        interval, slot = expand(
+        interval, slot = _expand(
             np.searchsorted(ordered, first), np.searchsorted(ordered, last, side="right")
         )
         return order[slot], interval
@@ -172,3 +172,10 @@ def read_bed(path: Path, ledger: Ledger) -> Intervals:
     if columns is None:
         raise DataError(f"{path} is not a BED file. It must start with chromosome, start and end.")
     return intervals_of(table, columns, zero_based=True)
+
+
+def _expand(first: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """Every (i, j) with first[i] <= j < end[i]."""
+    counts = np.maximum(end - first, 0)
+    owner = np.repeat(np.arange(len(first)), counts)
+    return owner, np.arange(len(owner)) + (first - np.cumsum(counts) + counts)[owner]

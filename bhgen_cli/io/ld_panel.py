@@ -39,7 +39,7 @@ def read_ld_panel(
             require_memory(3 * n_bytes + 150 * n_listed, "The LD panel", cure)
     ledger.dropped, ledger.counts = dropped, counts
 
-    index, held_rows = VariantIndex(Variants.concat(listed)), np.concatenate(held)
+    index, held_rows = VariantIndex(Variants.concat(listed), threads), np.concatenate(held)
     row = index.match(variants).row
     found = np.flatnonzero(np.isin(row, held_rows))
     check_overlap(source.readers[0].path, index, variants, len(found), ledger)

@@ -14,7 +14,7 @@ from bhgen_cli.io import bgzf
 from bhgen_cli.kernels import interrupts
 from bhgen_cli.kernels.tsv import format_rows
 from bhgen_cli.parallel import ordered_map
-from bhgen_cli.text import text, to_numpy
+from bhgen_cli.text import text, to_numpy, unchunked
 
 _CELLS_AT_ONCE = 1 << 18
 
@@ -22,7 +22,7 @@ _CELLS_AT_ONCE = 1 << 18
 def as_arrow(values: Any) -> Any:
     """Any column of a table as one pyarrow array of text, int64 or float64."""
     if isinstance(values, pa.ChunkedArray):
-        values = values.combine_chunks()
+        values = unchunked(values)
     elif not isinstance(values, pa.Array):
         values = pa.array(values, from_pandas=not isinstance(values, np.ndarray))
     if pa.types.is_floating(values.type):

@@ -1,11 +1,14 @@
 """Variant annotations as the models see them: a complete matrix of full rank."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from bhgen_cli.arrays import Array, Bools, Floats, Singles
 from bhgen_cli.models.regression import independent_columns
+from bhgen_cli.parallel import ordered_map, slices
 
 # Sums over variants go block by block, so that double precision costs no second matrix.
 BLOCK_ROWS = 1 << 14
@@ -32,9 +35,9 @@ class Annotations:
         names = [name for name, kept in zip(self.names, keep, strict=True) if kept]
         return Annotations(names, self.values.compress(keep, axis=1), self.binary[keep])
 
-    def redundant(self) -> tuple[Bools, Bools]:
+    def redundant(self, threads: int = 1) -> tuple[Bools, Bools]:
         """The constant columns, and those that earlier ones and an intercept determine."""
-        covariance = self._moments()[1]
+        covariance = self.moments(threads)[1]
         spread = np.sqrt(covariance.diagonal())
         constant = spread == 0
         spread = np.where(constant, 1, spread)
@@ -47,18 +50,27 @@ class Annotations:
         """
         if self.binary.all():
             return self.values, np.ones(len(self.names))
-        mean, covariance = self._moments()
+        mean, covariance = self.moments()
         spread = np.sqrt(covariance.diagonal())
         scales = np.where(self.binary | (spread == 0), 1, spread)
         matrix = self.values - np.where(self.binary, 0, mean).astype(np.float32)
         matrix /= scales.astype(np.float32)
         return matrix, scales
 
-    def _moments(self) -> tuple[Floats, Floats]:
-        n, k = self.values.shape
-        mean = self.values.sum(axis=0, dtype=np.float64) / max(n, 1)
-        scatter = np.zeros((k, k))
-        for start in range(0, n, BLOCK_ROWS):
-            centred = self.values[start : start + BLOCK_ROWS] - mean
-            scatter += centred.T @ centred
-        return mean, scatter / max(n, 1)
+    def totals(self, threads: int = 1) -> Floats:
+        return self._sum(lambda block: block.sum(axis=0, dtype=np.float64), threads)
+
+    def moments(self, threads: int = 1) -> tuple[Floats, Floats]:
+        """The means and the covariance matrix."""
+        n = max(len(self.values), 1)
+        mean = self.totals(threads) / n
+
+        def scatter(block: Singles) -> Floats:
+            centred = block - mean
+            return centred.T @ centred
+
+        return mean, self._sum(scatter, threads) / n
+
+    def _sum(self, function: Callable[[Singles], Floats], threads: int) -> Floats:
+        blocks = [self.values[rows] for rows in slices(len(self.values), BLOCK_ROWS)]
+        return reduce(np.add, ordered_map(function, blocks, threads))

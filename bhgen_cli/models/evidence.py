@@ -85,7 +85,8 @@ def posterior_fdr(p_null: Floats) -> Floats:
     order, ranked = _ascending(p_null)
     running = np.cumsum(ranked) / np.arange(1, len(ranked) + 1)
     fdr = np.full(len(p_null), np.nan)
-    fdr[order] = running[np.searchsorted(ranked, ranked, side="right") - 1]
+    running[:-1][ranked[1:] == ranked[:-1]] = np.inf
+    fdr[order] = np.minimum.accumulate(running[::-1])[::-1]
     return fdr
 
 

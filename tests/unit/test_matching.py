@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from bhgen_cli.errors import DataError
 from bhgen_cli.io.intervals import Intervals, read_bed
-from bhgen_cli.io.matching import Match, VariantIndex, check_overlap
+from bhgen_cli.io.matching import VariantIndex, check_overlap
 from bhgen_cli.io.matching.keys import hash_text
 from bhgen_cli.ledger import Ledger
-from bhgen_cli.text import text
+from bhgen_cli.text import stacked, text
 from bhgen_cli.variants import Variants
 from tests.unit.reader_helpers import variants
 
@@ -91,7 +91,7 @@ def test_order_swaps_and_blocks_change_nothing(order, swaps, same_ids):
     source = variants(*(rows[i].format("rs" if same_ids else "x") for i in order))
     targets = variants(*(row.format("rs") for row in rows)).with_swapped_alleles(np.array(swaps))
     index = VariantIndex(source)
-    match = Match.concat([index.match(targets.take(slice(i, i + 5))) for i in (0, 5, 10)])
+    match = stacked([index.match(targets.take(slice(i, i + 5))) for i in (0, 5, 10)])
     assert [order[row] for row in match.row] == list(range(12))
     assert index.pairs(targets).row.tolist() == match.row.tolist()
     assert (match.sign < 0).tolist() == swaps

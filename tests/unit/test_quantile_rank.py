@@ -9,7 +9,7 @@ from scipy.stats import norm
 from bhgen_cli.kernels.quantile_rank import Likelihood
 from bhgen_cli.mcmc.chains import Sampling
 from bhgen_cli.models.annotations import Annotations
-from bhgen_cli.models.quantile_rank.analysis import orders
+from bhgen_cli.models.quantile_rank.analysis import ranks
 from bhgen_cli.models.quantile_rank.comparisons import rank_by_count, rank_linearly
 from bhgen_cli.models.quantile_rank.cutoff import cutoff_p
 from bhgen_cli.models.quantile_rank.quantile import (
@@ -214,6 +214,6 @@ def test_whole_studies_are_not_taken_for_cut_off(n):
 
 def test_ties_go_to_the_smaller_p_and_then_to_the_earlier_row():
     statistic, neg_log10_p, score = np.random.default_rng(6).integers(9, size=(3, 5000)) / 8
-    by_p, by_score = orders(statistic, neg_log10_p, score)
+    by_p, by_score = map(np.argsort, ranks(statistic, neg_log10_p, score, threads=2))
     np.testing.assert_array_equal(by_p, np.lexsort((-statistic, -neg_log10_p)))
     np.testing.assert_array_equal(by_score, np.lexsort((-statistic, -neg_log10_p, -score)))

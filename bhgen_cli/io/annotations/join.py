@@ -16,7 +16,9 @@ from bhgen_cli.io.tables.cells import MISSING_NUMBER, is_among
 from bhgen_cli.io.tables.encode import categories, indicators
 from bhgen_cli.io.tables.read import map_batches
 from bhgen_cli.ledger import Ledger
+from bhgen_cli.parallel import ordered_map
 from bhgen_cli.resources import require_memory
+from bhgen_cli.text import take
 from bhgen_cli.variants import Variants
 
 # Text with more values than this, such as gene names, is an annotation only on request.
@@ -70,7 +72,9 @@ class _Lookup:
 
     @staticmethod
     def of(pairs: Pairs, n_variants: int) -> "_Lookup":
-        starts = np.flatnonzero(np.diff(pairs.target, prepend=-1))
+        is_first = np.ones(len(pairs.target), np.bool_)
+        is_first[1:] = pairs.target[1:] != pairs.target[:-1]
+        starts = np.flatnonzero(is_first)
         return _Lookup(pairs.target[starts], starts, len(pairs.target), n_variants)
 
     def spread(self, values: Array) -> tuple[Singles, Ints]:
@@ -93,12 +97,13 @@ def join_tables(
     label = _label([source.path for source in sources])
     columns = [_Column(name) for name in sources[0].columns]
     rows, file_ends = _read(sources, columns, variants, ledger)
-    index = VariantIndex(rows)
+    index = VariantIndex(rows, ledger.threads)
     pairs = index.pairs(variants)
     lookup = _Lookup.of(pairs, len(variants))
     check_overlap(label, index, variants, len(lookup.target), ledger)
     _refuse_chance_matches(label, pairs)
-    _refuse_rival_files(label, lookup, np.searchsorted(file_ends, pairs.row, side="right"))
+    if len(sources) > 1:
+        _refuse_rival_files(label, lookup, np.searchsorted(file_ends, pairs.row, side="right"))
     if len(lookup.target) < SCANT_COVER * len(variants):
         ledger.warn(
             f"{label} annotates only {len(lookup.target):,} of {len(variants):,} variants. If it "
@@ -108,8 +113,9 @@ def join_tables(
 
     joined: dict[str, Singles] = {}
     differing = np.zeros(len(variants), np.bool_)
-    for column in columns:
-        for name, values in _encode(column, pairs.row, requested, label, ledger).items():
+    matched = ordered_map(lambda column: take(column.pop(), pairs.row), columns, ledger.threads)
+    for column, cells in zip(columns, matched, strict=True):
+        for name, values in _encode(column.name, cells, requested, label, ledger).items():
             joined[name], unequal = lookup.spread(values)
             differing[unequal] = True
     _report_repeats(label, variants, differing, ledger)
@@ -145,7 +151,7 @@ def _read(
     for converted in map_batches(convert, useful_batches(), ledger):
         for column, values in converted.items():
             column.parts.append(values)
-    return Variants.concat(parts), file_ends
+    return Variants.concat(parts, ledger.threads), file_ends
 
 
 def _refuse_chance_matches(label: str, pairs: Pairs) -> None:
@@ -169,25 +175,24 @@ def _refuse_rival_files(label: str, lookup: _Lookup, file: Ints) -> None:
 
 
 def _encode(
-    column: _Column, rows: Ints, requested: bool, label: str, ledger: Ledger
+    name: str, values: Singles | Text, requested: bool, label: str, ledger: Ledger
 ) -> dict[str, Array]:
-    """The numeric columns that stand for this one, at the matched rows."""
-    values = column.pop()
+    """The numeric columns that stand for this one."""
     if isinstance(values, np.ndarray):
-        return {column.name: values[rows]}
-    levels, codes = categories(values.take(pa.array(rows)))
+        return {name: values}
+    levels, codes = categories(values)
     if len(levels) > DEFAULT_LEVELS and not requested:
         ledger.warn(
-            f"{label}: {column.name} has {len(levels):,} different text values, so it is an "
+            f"{label}: {name} has {len(levels):,} different text values, so it is an "
             "annotation only if --annot-name says so."
         )
         return {}
     require_memory(
-        16 * len(levels) * len(rows),
-        f"The {len(levels):,} levels of {column.name}",
+        16 * len(levels) * len(values),
+        f"The {len(levels):,} levels of {name}",
         cure="Leave it out of --annot-name.",
     )
-    return dict(indicators(column.name, levels, codes))
+    return dict(indicators(name, levels, codes))
 
 
 def _report_repeats(label: str, variants: Variants, differing: Bools, ledger: Ledger) -> None:

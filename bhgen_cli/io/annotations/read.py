@@ -17,6 +17,7 @@ from bhgen_cli.io.vcf_sites import OWN_VCF, is_vcf, own_vcfs
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.annotations import BLOCK_ROWS, Annotations
 from bhgen_cli.options import option
+from bhgen_cli.parallel import for_each, ordered_map, slices
 from bhgen_cli.resources import require_memory
 from bhgen_cli.variants import Variants
 
@@ -120,28 +121,33 @@ def _add(columns: dict[str, Singles], new: dict[str, Singles], path: Path) -> No
     columns.update(new)
 
 
+def _fill_gaps(values: Singles) -> tuple[bool, int]:
+    """With 0 in a 0/1 column, and the mean in any other. Says whether it is 0/1, and how many."""
+    missing = np.isnan(values)
+    binary = bool(((values == 0) | (values == 1) | missing).all())
+    if n_missing := int(np.count_nonzero(missing)):
+        values[missing] = 0 if binary else values[~missing].mean(dtype=np.float64)
+    return binary, n_missing
+
+
 def _assemble(columns: dict[str, Singles], n_variants: int, ledger: Ledger) -> Annotations:
-    """A missing value becomes 0 in a 0/1 column, and the mean in any other."""
-    binary, gaps = [], []
-    for name, values in columns.items():
-        missing = np.isnan(values)
-        binary.append(((values == 0) | (values == 1) | missing).all())
-        if missing.any():
-            values[missing] = 0 if binary[-1] else values[~missing].mean(dtype=np.float64)
-            gaps.append(f"{name} ({missing.sum():,})")
-    if gaps:
+    found = dict(
+        zip(columns, ordered_map(_fill_gaps, columns.values(), ledger.threads), strict=True)
+    )
+    if gaps := [f"{name} ({n_missing:,})" for name, (_, n_missing) in found.items() if n_missing]:
         ledger.info(f"Missing annotations become 0 in 0/1 columns, else the mean: {_some(gaps)}.")
     matrix = np.empty((n_variants, len(columns)), np.float32)
-    for start in range(0, n_variants if columns else 0, BLOCK_ROWS):
-        rows = slice(start, start + BLOCK_ROWS)
+
+    def transpose(rows: slice) -> None:
         matrix[rows] = np.array([values[rows] for values in columns.values()]).T
-    names = list(columns)
+
+    for_each(transpose, slices(n_variants, BLOCK_ROWS) if columns else [], ledger.threads)
     columns.clear()
-    return Annotations(names, matrix, np.array(binary, np.bool_))
+    return Annotations(list(found), matrix, np.array([b for b, _ in found.values()], np.bool_))
 
 
 def _without_redundant(annotations: Annotations, ledger: Ledger) -> Annotations:
-    constant, collinear = annotations.redundant()
+    constant, collinear = annotations.redundant(ledger.threads)
     for removed, why in (constant, "constant"), (collinear, "collinear with earlier ones"):
         if removed.any():
             names = [annotations.names[i] for i in np.flatnonzero(removed)]

@@ -1,6 +1,6 @@
 """Finds the rows of one list of variants that are the variants of another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from functools import cached_property
@@ -8,26 +8,20 @@ from functools import cached_property
 import numpy as np
 import pyarrow.compute as pc
 
-from bhgen_cli.arrays import Array, Bools, Ints
-from bhgen_cli.io.matching.keys import (
-    UNKNOWN,
-    Hashes,
-    Keys,
-    complement,
-    expand,
-    hash_ids,
-    hash_text,
-)
+from bhgen_cli.arrays import Array, Bools, Hashes, Ints
+from bhgen_cli.io.matching.keys import UNKNOWN, Keys, complement, hash_ids, hash_text
 from bhgen_cli.io.tables.cells import as_mask
+from bhgen_cli.kernels.hashing import RowsByKey
+from bhgen_cli.parallel import Result, ordered_map, slices
 from bhgen_cli.resources import require_memory
-from bhgen_cli.text import take, to_numpy
+from bhgen_cli.text import stacked, take, to_numpy
 from bhgen_cli.variants import Variants
 
 # Two files share a strand if at least this many SNPs show it, and next to none say otherwise.
 STRAND_WITNESSES = 10
 STRAND_DISSENT = 0.001
 BYTES_PER_CANDIDATE = 150
-BLOCK_TARGETS = 1 << 17
+BLOCK_TARGETS = 1 << 16
 
 
 class Alleles(IntEnum):
@@ -41,7 +35,7 @@ class Alleles(IntEnum):
     SAME = 5
 
 
-_SIGNS = np.array([0, 0, -1, 1, -1, 1])
+_SIGNS = np.array([0, 0, -1, 1, -1, 1], np.int8)
 
 
 @dataclass(frozen=True)
@@ -54,12 +48,8 @@ class Pairs:
     by_id: Bools
     moved: Bools  # the id is the same but the place is not
 
-    def take(self, keep: Array) -> "Pairs":
+    def take(self, keep: Array | slice) -> "Pairs":
         return Pairs(*(getattr(self, field.name)[keep] for field in fields(self)))
-
-    @staticmethod
-    def concat(parts: Sequence["Pairs"]) -> "Pairs":
-        return Pairs(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Pairs)))
 
     @property
     def flipped(self) -> Bools:
@@ -75,12 +65,12 @@ class Match:
     """One entry for each target."""
 
     row: Ints  # -1 if there is none
-    sign_as_written: Ints  # +1 same effect allele, -1 the other one, 0 unknown
+    sign_as_written: Array  # +1 same effect allele, -1 the other one, 0 unknown
     palindromic: Bools  # A/T or C/G: the letters cannot tell a swap from a change of strand
-    strand: Ints  # +1 seen to be on the same strand, -1 on the other, 0 no evidence
+    strand: Array  # +1 seen to be on the same strand, -1 on the other, 0 no evidence
 
     @property
-    def sign(self) -> Ints:
+    def sign(self) -> Array:
         """The sign that is certain, however few variants were matched."""
         return np.where(self.palindromic, 0, self.sign_as_written)
 
@@ -90,57 +80,45 @@ class Match:
         same, flipped = (self.strand > 0).sum(), (self.strand < 0).sum()
         return bool(same >= STRAND_WITNESSES and flipped <= STRAND_DISSENT * same)
 
-    @staticmethod
-    def concat(parts: Sequence["Match"]) -> "Match":
-        return Match(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Match)))
 
-
-class _Sorted:
-    def __init__(self, keys: Hashes) -> None:
-        known = np.flatnonzero(keys != UNKNOWN)
-        self.rows = known[np.argsort(keys[known])]
-        self.keys = keys[self.rows]
-
-    def is_unique(self, n_rows: int) -> bool:
-        return len(self.keys) == n_rows and bool((self.keys[1:] != self.keys[:-1]).all())
-
-    def find(self, wanted: Hashes) -> tuple[Ints, Ints]:
-        """Every (i, row) whose key is wanted[i], in the order of i."""
-        order = np.argsort(wanted)  # searching in order is many times kinder to the cache
-        ordered = wanted[order]
-        first, end = np.empty((2, len(wanted)), np.int64)
-        first[order] = np.searchsorted(self.keys, ordered)
-        end[order] = np.searchsorted(self.keys, ordered, side="right")
+def _find(table: RowsByKey, wanted: Hashes) -> tuple[Ints, Ints]:
+    """Every (i, row) whose key is wanted[i], in the order of i."""
+    room = len(wanted)
+    while (found := table.find(wanted, room)) is None:
         require_memory(
-            int((end - first).sum()) * BYTES_PER_CANDIDATE,
+            room * BYTES_PER_CANDIDATE,
             "Matching these variants",
             cure="Give each variant an id and a position of its own.",
         )
-        owner, slot = expand(first, end)
-        return owner, self.rows[slot]
+        room *= 2
+    return found
 
 
 class VariantIndex:
     """Matches by id, and what is left by place. Alleles, where both have them, must agree."""
 
-    def __init__(self, variants: Variants) -> None:
-        self.variants = variants
+    def __init__(self, variants: Variants, threads: int = 1) -> None:
+        self.variants, self._threads = variants, threads
 
     @cached_property
     def _keys(self) -> Keys:
-        return Keys.of(self.variants)
+        return self._by_blocks(lambda rows: Keys.of(self.variants.take(rows)), len(self.variants))
 
     @cached_property
-    def _whole_ids(self) -> _Sorted:
-        return _Sorted(hash_ids(self.variants.id))
+    def _whole_ids(self) -> RowsByKey:
+        return RowsByKey(hash_ids(self.variants.id))
 
     @cached_property
-    def _ids(self) -> _Sorted:
-        return _Sorted(self._keys.id)
+    def _ids(self) -> RowsByKey:
+        return RowsByKey(self._keys.id)
 
     @cached_property
-    def _places(self) -> _Sorted:
-        return _Sorted(self._keys.place)
+    def _places(self) -> RowsByKey:
+        return RowsByKey(self._keys.place)
+
+    def _by_blocks(self, function: Callable[[slice], Result], n: int) -> Result:
+        parts = ordered_map(function, slices(n, BLOCK_TARGETS), self._threads)
+        return stacked(list(parts), self._threads)
 
     def pairs(self, targets: Variants) -> Pairs:
         """For joins in which a variant may have several rows. Ordered by target, then row."""
@@ -148,59 +126,74 @@ class VariantIndex:
 
     def _one_to_one(self, targets: Variants) -> Pairs | None:
         """The usual case, at a third of the cost: each id occurs once, and nothing else differs."""
-        ours = self.variants
-        if not 0 < len(targets) <= len(ours):
+        ours, n = self.variants, len(targets)
+        if not 0 < n <= len(ours):
             return None
-        if targets.id.equals(ours.id) and self._whole_ids.is_unique(len(ours)):
-            target = row = np.arange(len(ours))
-        else:
-            target, row = self._whole_ids.find(hash_ids(targets.id))
-            if not np.array_equal(target, np.arange(len(targets))) or np.bincount(row).max() > 1:
-                return None
-        if ours.position.any() and not np.array_equal(ours.position[row], targets.position):
-            return None
+        table, placed = self._whole_ids, ours.position.any()
         spelled = ours.alt.null_count < len(ours)
-        if spelled and not (
-            take(ours.alt, row).equals(targets.alt) and take(ours.ref, row).equals(targets.ref)
-        ):
+        row, taken = np.empty(n, np.int64), np.zeros(len(ours), np.bool_)
+
+        def pair_off(block: slice) -> bool:
+            theirs = targets.take(block)
+            found = table.find(hash_ids(theirs.id), len(theirs))
+            if found is None or not np.array_equal(found[0], np.arange(len(theirs))):
+                return False
+            row[block] = rows = found[1]
+            taken[rows] = True
+            return (not placed or np.array_equal(ours.position[rows], theirs.position)) and (
+                not spelled
+                or (
+                    (take(ours.alt, rows).equals(theirs.alt))
+                    and take(ours.ref, rows).equals(theirs.ref)
+                )
+            )
+
+        paired = ordered_map(pair_off, slices(n, BLOCK_TARGETS), self._threads)
+        if not all(paired) or np.count_nonzero(taken) < n:
             return None
-        alleles = np.full(len(row), Alleles.SAME if spelled else Alleles.NOT_GIVEN, np.int8)
-        return Pairs(
-            target, row, alleles, np.ones(len(row), np.bool_), np.zeros(len(row), np.bool_)
-        )
+        alleles = np.full(n, Alleles.SAME if spelled else Alleles.NOT_GIVEN, np.int8)
+        return Pairs(np.arange(n), row, alleles, np.ones(n, np.bool_), np.zeros(n, np.bool_))
 
     def match(self, targets: Variants) -> Match:
         """The first of each target's best rows."""
         keys = self._keys_of(targets)
         pairs = self._pairs(keys)
-        pairs = pairs.take(np.diff(pairs.target, prepend=-1) > 0)
-        ours, theirs = self._keys.take(pairs.row), keys.take(pairs.target)
-        palindromic = theirs.snv & (complement(theirs.alt) == theirs.ref)
-        signs = _SIGNS[pairs.alleles] * (ours.oriented & theirs.oriented)
-        witness = theirs.snv & ~palindromic & (pairs.alleles > Alleles.NOT_GIVEN)
 
-        def spread(values: Array, absent: int) -> Array:
-            everyone = np.full(len(targets), absent, values.dtype)
-            everyone[pairs.target] = values
-            return everyone
+        def first_rows(block: slice) -> Match:
+            own = pairs.take(slice(*np.searchsorted(pairs.target, [block.start, block.stop])))
+            own = own.take(np.diff(own.target, prepend=-1) > 0)
+            snv, ref, alt = keys.snv[own.target], keys.ref[own.target], keys.alt[own.target]
+            palindromic = snv & (complement(alt) == ref)
+            signs = _SIGNS[own.alleles] * (self._keys.oriented[own.row] & keys.oriented[own.target])
+            witness = snv & ~palindromic & (own.alleles > Alleles.NOT_GIVEN)
 
-        strand = np.where(pairs.flipped, -1, 1) * witness
-        return Match(
-            spread(pairs.row, -1), spread(signs, 0), spread(palindromic, 0), spread(strand, 0)
-        )
+            def spread(values: Array, absent: int = 0) -> Array:
+                everyone = np.full(block.stop - block.start, absent, values.dtype)
+                everyone[own.target - block.start] = values
+                return everyone
+
+            strand = (1 - 2 * own.flipped.astype(np.int8)) * witness
+            return Match(spread(own.row, -1), spread(signs), spread(palindromic), spread(strand))
+
+        return self._by_blocks(first_rows, len(targets))
 
     def _keys_of(self, targets: Variants) -> Keys:
         """A VCF may give a variant several ids, as in rs1;rs2. The first that is indexed counts."""
-        keys = Keys.of(targets)
-        several = np.flatnonzero(as_mask(pc.match_substring(targets.id, ";")))
-        if len(several):
-            lists = pc.split_pattern(take(targets.id, several), ";")
-            hashes = hash_text(lists.flatten())
-            known = np.unique(self._ids.find(hashes)[0])
-            owners = several[to_numpy(pc.list_parent_indices(lists))[known]]
-            owners, first = np.unique(owners, return_index=True)
-            keys.id[owners] = keys.whole_id[owners] = hashes[known[first]]
-        return keys
+        table = self._ids
+
+        def of_block(block: slice) -> Keys:
+            keys, ids = Keys.of(targets.take(block)), targets.id[block]
+            several = np.flatnonzero(as_mask(pc.match_substring(ids, ";")))
+            if len(several):
+                lists = pc.split_pattern(take(ids, several), ";")
+                hashes = hash_text(lists.flatten())
+                known = np.unique(_find(table, hashes)[0])
+                owners = several[to_numpy(pc.list_parent_indices(lists))[known]]
+                owners, first = np.unique(owners, return_index=True)
+                keys.id[owners] = keys.whole_id[owners] = hashes[known[first]]
+            return keys
+
+        return self._by_blocks(of_block, len(targets))
 
     def _pairs(self, keys: Keys) -> Pairs:
         pairs = self._search(keys, np.arange(len(keys.id)), self._ids, keys.id)
@@ -209,14 +202,15 @@ class VariantIndex:
         # On another build, equal places are coincidences.
         if left.any() and not (pairs.other_build and len(pairs.target) >= STRAND_WITNESSES):
             by_place = self._search(keys, np.flatnonzero(left), self._places, keys.place)
-            pairs = Pairs.concat([pairs, by_place])
-        pairs = self._without_mirrored_indels(keys, pairs)
-        order = pairs.target * len(self.variants) + pairs.row
-        return pairs if (np.diff(order) > 0).all() else pairs.take(np.argsort(order, kind="stable"))
+            pairs = stacked([pairs, by_place])
+            pairs = pairs.take(np.argsort(pairs.target, kind="stable"))
+        return self._without_mirrored_indels(keys, pairs)
 
-    def _search(self, keys: Keys, targets: Ints, rows: _Sorted, wanted: Hashes) -> Pairs:
-        blocks = np.array_split(targets, 1 + len(targets) // BLOCK_TARGETS)
-        return Pairs.concat([self._best(keys, b, *rows.find(wanted[b])) for b in blocks])
+    def _search(self, keys: Keys, targets: Ints, table: RowsByKey, wanted: Hashes) -> Pairs:
+        def of_block(block: slice) -> Pairs:
+            return self._best(keys, targets[block], *_find(table, wanted[targets[block]]))
+
+        return self._by_blocks(of_block, len(targets))
 
     def _best(self, keys: Keys, block: Ints, owner: Ints, row: Ints) -> Pairs:
         target = block[owner]
@@ -235,10 +229,12 @@ class VariantIndex:
 
     def _without_mirrored_indels(self, keys: Keys, pairs: Pairs) -> Pairs:
         """A>AT is not AT>A with its alleles swapped when the targets hold both."""
+        swapped = keys.indel[pairs.target] & (pairs.alleles == Alleles.SWAPPED)
+        if not swapped.any():
+            return pairs
         taken = np.zeros(len(self.variants), np.bool_)
         taken[pairs.row[pairs.alleles == Alleles.SAME]] = True
-        mirrored = keys.indel[pairs.target] & (pairs.alleles == Alleles.SWAPPED) & taken[pairs.row]
-        return pairs.take(~mirrored) if mirrored.any() else pairs
+        return pairs.take(~(swapped & taken[pairs.row]))
 
 
 def _compare(a: Keys, b: Keys) -> Array:

@@ -1,19 +1,16 @@
-"""Reduces ids, places and alleles to integers, so that a join is a sort and a search."""
+"""Reduces ids, places and alleles to integers, so that a join is a search of a hash table."""
 
 from dataclasses import dataclass, fields
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from bhgen_cli.arrays import Array, Bools, Ints, Text
+from bhgen_cli.arrays import Array, Bools, Hashes, Ints, Text
 from bhgen_cli.io.tables.cells import as_mask, is_among, matches
+from bhgen_cli.kernels.hashing import hash_strings
 from bhgen_cli.text import take, text, to_numpy
 from bhgen_cli.variants import Variants, chromosome_key, reference_chromosome
-
-Hashes: TypeAlias = NDArray[np.uint64]
 
 UNKNOWN = np.uint64(0)
 # 1:100, chr1:100:A:G, 1_100_A_G_b38, chr1:100_A/G and 1-100-A-G.
@@ -23,38 +20,16 @@ PLACE_IN_ID = (
 )
 NO_ALLELE = ["", ".", "0", "N", "NA"]
 UNSPELLED_INDEL = ["I", "D", "R", "-"]
-HASH_BLOCK = 1 << 15  # small enough for the cache
-_WORD_MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
-
-
-def mix(values: Hashes) -> Hashes:
-    """SplitMix64's finaliser: one to one, and 0 stays 0."""
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
 
 
 def hash_text(values: Text) -> Hashes:
-    """64 bits for each string, eight bytes at a step; UNKNOWN for null or empty."""
-    values = values.fill_null("")
+    """64 bits for each string; UNKNOWN for null or empty."""
     if not len(values):
         return np.zeros(0, np.uint64)
-    if len(values) > HASH_BLOCK:
-        starts = range(0, len(values), HASH_BLOCK)
-        return np.concatenate([hash_text(values[i : i + HASH_BLOCK]) for i in starts])
+    values = values.fill_null("")
     _, offset_buffer, data = values.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32, len(values) + 1, 4 * values.offset)
-    padded = (data[offsets[0] : offsets[-1]].to_pybytes() if data else b"") + bytes(8)
-    words = np.ndarray(len(padded) - 7, np.uint64, padded, strides=(1,))
-    start, left = offsets[:-1] - offsets[0], np.diff(offsets)
-    hashes = mix(words[start] & _WORD_MASKS[np.minimum(left, 8)])
-    rows, done = np.flatnonzero(left > 8), 8
-    while len(rows):
-        word = words[start[rows] + done] & _WORD_MASKS[np.minimum(left[rows] - done, 8)]
-        hashes[rows] = mix(hashes[rows] ^ word)
-        done += 8
-        rows = rows[left[rows] > done]
-    return hashes
+    return hash_strings(offsets, np.frombuffer(data or b"", np.uint8))
 
 
 def located(variants: Variants) -> Variants:
@@ -171,7 +146,6 @@ def _without_suffixes(ids: Text, whole: Hashes) -> Hashes:
 
 
 def _hash_places(chromosome: Text, position: Ints) -> Hashes:
-    """Consecutive positions get consecutive keys, so that sorted files stay quick to sort."""
     encoded = chromosome.fill_null("").dictionary_encode()
     names = chromosome_key(encoded.dictionary, reference_chromosome)
     origin = hash_text(names)[to_numpy(encoded.indices)]
@@ -186,10 +160,3 @@ BASES = hash_text(text("ACGT"))
 def complement(alleles: Hashes) -> Hashes:
     """The other strand's base; anything else stays as it is."""
     return np.select([alleles == base for base in BASES], list(BASES[::-1]), alleles)
-
-
-def expand(first: Ints, end: Ints) -> tuple[Ints, Ints]:
-    """Every (i, j) with first[i] <= j < end[i]."""
-    counts = np.maximum(end - first, 0)
-    owner = np.repeat(np.arange(len(first)), counts)
-    return owner, np.arange(len(owner)) + (first - np.cumsum(counts) + counts)[owner]

@@ -121,7 +121,7 @@ class _Gwas:
         # Its unusable rows are not variants of this study, so they are counted and not listed.
         own = Ledger(ledger.threads)
         stats = read_sumstats(path, columns, own)
-        self.path, self.variants = path, stats.variants
+        self.path, self.variants, self.threads = path, stats.variants, ledger.threads
         self.z, self.neg_log10_p = stats.z, stats.neg_log10_p
         for (_, reason), number in own.dropped_by_reason().items():
             own.info(f"{path}: {number:,} row(s) not used: {reason}.")
@@ -143,7 +143,8 @@ class _Gwas:
 
 class _JoinedGwas:
     def __init__(self, gwas: _Gwas, variants: Variants) -> None:
-        self.gwas, self.variants, self.index = gwas, variants, VariantIndex(gwas.variants)
+        self.gwas, self.variants = gwas, variants
+        self.index = VariantIndex(gwas.variants, gwas.threads)
         self.match = self.index.match(variants)
 
     def check(self, ledger: Ledger) -> None:
@@ -151,7 +152,7 @@ class _JoinedGwas:
         # Strands and reference alleles change between builds, and with them directions of effect.
         cure = "Lift it over, or match by id alone: --prior-gwas-columns base_pair_location=none."
         check_overlap(self.gwas.path, self.index, self.variants, int(found.sum()), ledger, cure)
-        self.index = VariantIndex(self.gwas.variants)  # frees the sorted keys
+        self.index = VariantIndex(self.gwas.variants)  # frees its keys
         if (doubtful := np.sum(found & self.match.palindromic)) and not self.strands_agree():
             ledger.info(
                 f"The two studies may be on different strands, so {doubtful:,} A/T and C/G SNPs "

@@ -95,7 +95,7 @@ class _Genotypes:
             parts.append(self._test(nothing, prior)[0])
         if not sum(map(len, parts)) and not self.study.genotypes.shard:
             raise DataError(f"Every variant has {_UNTESTABLE}. Check the covariates.")
-        return Scan.concat(parts)
+        return Scan.concat(parts, threads)
 
     def _test(self, block: GenotypeBlock, prior: Curves) -> tuple[Scan, Variants]:
         null = self.null_on_x if block.variants.on_x().any() else self.null

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from bhgen_cli.errors import DataError
-from bhgen_cli.io.matching.keys import hash_text, mix
+from bhgen_cli.io.matching.keys import hash_text
 from bhgen_cli.io.sumstats.dialects import HEADER, Dialect, find_dialect, parse_overrides
 from bhgen_cli.io.sumstats.gwas_vcf import GwasVcf
 from bhgen_cli.io.sumstats.metadata import with_metadata
@@ -21,6 +21,7 @@ from bhgen_cli.io.tables.read import ShortRow, map_batches
 from bhgen_cli.io.vcf_sites import is_vcf
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.special import z_from_neg_log10_p
+from bhgen_cli.parallel import ordered_map
 from bhgen_cli.resources import PROGRAM_BYTES, require_memory
 from bhgen_cli.text import take
 from bhgen_cli.variants import with_codes_named
@@ -130,7 +131,8 @@ def _bound_zero_p_values(path: Path, stats: SumStats, ledger: Ledger) -> None:
 def _report_copies(path: Path, stats: SumStats, ledger: Ledger) -> None:
     """Copies are kept: to a model they are variants in perfect LD, which any study has."""
     variants = stats.variants
-    ordered = np.sort(mix(hash_text(variants.id)) ^ hash_text(variants.alt))
+    ids, alleles = ordered_map(hash_text, [variants.id, variants.alt], ledger.threads)
+    ordered = np.sort(ids + 3 * alleles)
     n_copies = (ordered[1:] == ordered[:-1]).sum()
     if n_copies:
         ledger.info(f"{path}: {n_copies:,} row(s) repeat an id and effect allele. All are kept.")

@@ -49,7 +49,7 @@ class SumStats:
     def concat(parts: Sequence["SumStats"], threads: int) -> "SumStats":
         columns = ([getattr(part, name) for part in parts] for name in _NUMBERS)
         numbers = dict(zip(_NUMBERS, ordered_map(np.concatenate, columns, threads), strict=True))
-        variants = Variants.concat([part.variants for part in parts])
+        variants = Variants.concat([part.variants for part in parts], threads)
         return SumStats(variants, **numbers, binary=parts[0].binary)
 
 

@@ -25,7 +25,7 @@ from bhgen_cli.io.tables.source import first_lines, is_parquet, lines_of, open_b
 from bhgen_cli.io.tables.table import Table
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.parallel import Item, Result, ordered_map
-from bhgen_cli.text import text
+from bhgen_cli.text import text, unchunked
 
 PARQUET_BATCH_ROWS = 1 << 17
 # One thread decodes the text, and cannot feed more than these.
@@ -134,7 +134,7 @@ def _parse_tidy(chunk: str, n_lines: int, layout: Layout) -> list[Text] | None:
         return None
     if table.num_rows != n_lines:
         return None
-    fields = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+    fields = [unchunked(column) for column in table.columns]
     padding = '"\xa0' if layout.delimiter == " " else ' \t"\xa0'.replace(layout.delimiter, "")
     if any(character in chunk for character in padding):
         fields = [pc.utf8_trim_whitespace(field) for field in fields]

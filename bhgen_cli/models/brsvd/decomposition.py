@@ -7,18 +7,22 @@ import numpy as np
 from bhgen_cli.arrays import Array, Floats
 from bhgen_cli.models.brsvd.kinship import Forms, Spectrum, Trait
 from bhgen_cli.models.panels import Panel
+from bhgen_cli.parallel import for_each, slices
 
 # From this size LAPACK's single-precision routine saves more time than importing it takes.
 _SINGLE_PRECISION_FROM = 1200
 _RANK_TOLERANCE = 1e-9
+_BAND = 256
 
 
 class Decomposition:
     """`vectors[n, r]` is U. If r < n − q, the other eigenvalues are 0."""
 
-    def __init__(self, trait: Trait, values: Floats, vectors: Array, mean_diagonal: float) -> None:
+    def __init__(
+        self, trait: Trait, values: Floats, vectors: Array, mean_diagonal: float, threads: int = 1
+    ) -> None:
         self.trait, self.values, self.vectors = trait, values, vectors
-        self.mean_diagonal = mean_diagonal
+        self.mean_diagonal, self._threads = mean_diagonal, threads
         self.nullity = trait.degrees_of_freedom - len(values)
         self.dtype: type[np.floating] = np.float64 if self.nullity else np.float32
         self.coordinates = self._rotate(trait.residuals[:, None])[:, 0]
@@ -29,7 +33,7 @@ class Decomposition:
         self.trait_spectrum = Spectrum(with_zero, np.append(self.coordinates**2, self.outside))
 
     @staticmethod
-    def over_samples(trait: Trait, lower: Floats) -> "Decomposition":
+    def over_samples(trait: Trait, lower: Floats, threads: int) -> "Decomposition":
         """From the lower triangle of K."""
         n, q = trait.basis.shape
         mean_diagonal = float(np.trace(lower)) / n
@@ -47,7 +51,7 @@ class Decomposition:
         else:
             values, vectors = np.linalg.eigh(matrix)
         values = np.maximum(values[q:], 0, dtype=np.float64)
-        return Decomposition(trait, values, vectors[:, q:], mean_diagonal)
+        return Decomposition(trait, values, vectors[:, q:], mean_diagonal, threads)
 
     @staticmethod
     def over_variants(trait: Trait, panels: Sequence[Panel]) -> "Decomposition":
@@ -100,7 +104,13 @@ class Decomposition:
             # Mg lies in the span of U. Computing its zero remainder would only add rounding.
             return self._forms(lambda panel, centred: self._scale(factors, centred.T).T)
         root = np.multiply(self.vectors, np.sqrt(factors), dtype=np.float32)
-        matrix = root @ root.T
+        matrix = np.empty((len(root), len(root)), np.float32)
+
+        def fill(band: slice) -> None:
+            matrix[band, : band.stop] = root[band] @ root[: band.stop].T
+            matrix[: band.start, band] = matrix[band, : band.start].T
+
+        for_each(fill, slices(len(root), _BAND)[::-1], self._threads)
         return self._forms(lambda panel, centred: panel.times(matrix))
 
     def _forms(self, product: Callable[[Panel, Array], Array]) -> Callable[[Panel], Forms]:

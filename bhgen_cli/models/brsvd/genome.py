@@ -145,7 +145,7 @@ class Genome:
     def kinship(self, trait: Trait, without: Sequence[Panel] = ()) -> Kinship:
         if self.method == "over samples":
             lower = self._lower - self._kinship_of(without) if without else self._lower
-            return Decomposition.over_samples(trait, lower)
+            return Decomposition.over_samples(trait, lower, self.threads)
         left_out = {panel.first for panel in without}
         panels = [panel for panel in self._held if panel.first not in left_out]
         if self.method == "over variants":

@@ -12,7 +12,7 @@ from bhgen_cli.arrays import Array, Floats
 from bhgen_cli.kernels.hlasso_linear import inverse_factors
 from bhgen_cli.models.hlasso.problem import BLOCK, COVARIATE_PRECISION, Problem, chunks_of
 from bhgen_cli.models.panels import Panel
-from bhgen_cli.parallel import ordered_map
+from bhgen_cli.parallel import for_each, ordered_map, slices
 
 _BAND = 256
 # Keeps positive the cavity of a variant that the data say nothing about, relative to τ.
@@ -20,14 +20,9 @@ _LEAST_INFORMATION = 1e-10
 _MOST_LEVERAGE = 1 - 1e-6
 
 
-def _bands(size: int) -> list[slice]:
-    return [slice(start, min(start + _BAND, size)) for start in range(0, size, _BAND)]
-
-
 def _each_band(action: Callable[[slice], None], size: int, threads: int) -> None:
     """From the last, which in a lower triangle is the longest."""
-    bands = _bands(size)[::-1]
-    list(ordered_map(action, bands, min(threads, len(bands))))
+    for_each(action, slices(size, _BAND)[::-1], threads)
 
 
 def _invert_factor(matrix: Floats, ridge: Floats, threads: int) -> None:
@@ -80,7 +75,7 @@ def _gram(pieces: Iterator[Array], size: int, threads: int) -> Floats:
 def _squared_norms(factor: Array, vectors: Array) -> Floats:
     """|M x|² for each row x, skipping the zero half of M."""
     norms = np.zeros(len(vectors))
-    for rows in _bands(len(factor)):
+    for rows in slices(len(factor), _BAND):
         product = vectors[:, : rows.stop] @ factor[rows, : rows.stop].T
         norms += np.einsum("ij,ij->i", product, product)
     return norms
@@ -116,7 +111,7 @@ def _packed_norms(problem: Problem, factor: Array) -> Floats:
 
     def of_panel(panel: Panel) -> Floats:
         norms, loadings = np.zeros(len(panel)), panel.times(basis)
-        for rows in _bands(problem.n):
+        for rows in slices(problem.n, _BAND):
             product = panel.times(factor[rows, : rows.stop].T)
             product -= loadings @ image[rows].T
             norms += np.vecdot(product, product)

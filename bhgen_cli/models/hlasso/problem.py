@@ -11,7 +11,7 @@ from bhgen_cli.arrays import Floats, Ints, Singles
 from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.kernels.coded_products import Codes
 from bhgen_cli.models.panels import DOSAGE_LEVELS, Panel, coded, panels_of
-from bhgen_cli.parallel import ordered_map
+from bhgen_cli.parallel import ordered_map, slices
 
 Result = TypeVar("Result")
 
@@ -32,7 +32,7 @@ def chunks_of(p: int, n: int, entries: int | None = None) -> list[slice]:
     """An even number of equal chunks, or one."""
     most = max(_MIN_CHUNK, (entries or _CHUNK_ENTRIES) // n)
     size = p if p <= most else -(-p // (2 * -(-p // (2 * most))))
-    return [slice(start, min(start + size, p)) for start in range(0, p, size)]
+    return slices(p, size)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Every variant's likelihood, kept once the genotypes have gone by, and the posteriors from it."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -13,7 +13,7 @@ from bhgen_cli.mcmc.chains import Sampling
 from bhgen_cli.models.mixprior.components import Components
 from bhgen_cli.models.mixprior.curves import Curves
 from bhgen_cli.models.mixprior.posterior import MixtureSampler, by_quadrature, within_components
-from bhgen_cli.parallel import ordered_map
+from bhgen_cli.parallel import ordered_map, slices
 from bhgen_cli.text import join
 from bhgen_cli.variants import Variants
 
@@ -37,10 +37,12 @@ class Scan:
         return len(self.variants)
 
     @staticmethod
-    def concat(parts: Sequence["Scan"]) -> "Scan":
+    def concat(parts: Sequence["Scan"], threads: int = 1) -> "Scan":
+        names = parts[0].ordinary
+        columns = ([part.ordinary[name] for part in parts] for name in names)
         return Scan(
-            Variants.concat([part.variants for part in parts]),
-            {name: np.concatenate([p.ordinary[name] for p in parts]) for name in parts[0].ordinary},
+            Variants.concat([part.variants for part in parts], threads),
+            dict(zip(names, ordered_map(np.concatenate, columns, threads), strict=True)),
             [piece for part in parts for piece in part.pieces],
             np.concatenate([part.scale for part in parts]),
         )
@@ -87,20 +89,19 @@ class Scan:
 
         return self._collect(part, _SAMPLED_AT_ONCE, sampler.sampling)
 
-    def _slices(self, size: int) -> Iterator[slice]:
-        """There is always one, so that a scan of no variants still has its columns."""
-        return (slice(i, min(i + size, len(self))) for i in range(0, max(len(self), 1), size))
-
     def _collect(
         self, part: Callable[[slice], dict[str, Array]], size: int, sampling: Sampling
     ) -> dict[str, Array]:
         columns: dict[str, Array] = {}
-        parts = ordered_map(part, self._slices(size), sampling.threads)
+
+        def fill(rows: slice) -> int:
+            for name, values in part(rows).items():
+                if name not in columns:
+                    columns.setdefault(name, np.empty((len(self), *values.shape[1:]), values.dtype))
+                columns[name][rows] = values
+            return int(rows.stop - rows.start)
+
         with sampling.progress("variants", len(self)) as advance:
-            for rows, found in zip(self._slices(size), parts, strict=True):
-                for name, values in found.items():
-                    if name not in columns:
-                        columns[name] = np.empty((len(self), *values.shape[1:]), values.dtype)
-                    columns[name][rows] = values
-                advance(rows.stop - rows.start)
+            for done in ordered_map(fill, slices(len(self), size), sampling.threads):
+                advance(done)
         return columns

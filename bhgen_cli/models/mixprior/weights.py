@@ -9,6 +9,7 @@ import numpy as np
 from bhgen_cli.arrays import Columns, Floats, Ints
 from bhgen_cli.models.evidence import Parameter
 from bhgen_cli.models.special import Z_95, expit, log_sum_exp, logit, normal_cdf
+from bhgen_cli.parallel import both, ordered_map, slices
 
 UNINFORMED = np.array([0.01, 0.98, 0.01])
 FLOOR = 1e-6
@@ -128,8 +129,8 @@ def _bins(edges: Floats, neg_log10_p: Floats) -> Ints:
 def _ratio_sums(likelihoods: Floats, q: Floats) -> tuple[Floats, Floats]:
     """Sums and cross products of likelihood / mixture, in pieces that stay in the cache."""
     products = np.zeros((3, 3))
-    for first in range(0, likelihoods.shape[1], _PIECE):
-        piece = likelihoods[:, first : first + _PIECE]
+    for rows in slices(likelihoods.shape[1], _PIECE):
+        piece = likelihoods[:, rows]
         ratios = piece * (1 / (q @ piece))
         products += [[a @ b for b in ratios] for a in ratios]
     # Each variant's ratios average to 1 under q.
@@ -161,19 +162,29 @@ def _fit_shares(likelihoods: Floats, counts: Floats, start: Floats) -> tuple[Flo
 
 
 def learn_weights(
-    log_marginals: Floats, evidence: PriorEvidence, strength: float
+    log_marginals: Floats, evidence: PriorEvidence, strength: float, threads: int = 1
 ) -> LearnedWeights:
     """One pooled q from Dirichlet(T · (0.01, 0.98, 0.01)), then each bin's from Dirichlet(T q)."""
     likelihoods = np.empty((3, len(log_marginals)))
-    for first in range(0, len(log_marginals), _PIECE):
-        rows = slice(first, first + _PIECE)
-        piece = log_marginals[rows].T.copy()
-        _orient(np.exp(piece - piece.max(axis=0), out=likelihoods[:, rows]), evidence.z[rows])
-    pooled, sd = _fit_shares(likelihoods, strength * UNINFORMED, UNINFORMED)
-    edges = _edges(evidence.neg_log10_p)
-    bins = _bins(edges, evidence.neg_log10_p)
-    sizes = np.bincount(bins, minlength=len(edges) + 1)
-    shares = np.tile(pooled, (len(sizes), 1))
-    for b in np.flatnonzero((sizes > 0) & (sizes < len(bins))):
-        shares[b] = _fit_shares(likelihoods.compress(bins == b, 1), strength * pooled, pooled)[0]
-    return LearnedWeights(edges, sizes, shares, pooled, sd)
+
+    def fit_pooled() -> tuple[Floats, Floats]:
+        for rows in slices(len(log_marginals), _PIECE):
+            piece = log_marginals[rows].T.copy()
+            _orient(np.exp(piece - piece.max(axis=0), out=likelihoods[:, rows]), evidence.z[rows])
+        return _fit_shares(likelihoods, strength * UNINFORMED, UNINFORMED)
+
+    def form_bins() -> tuple[Floats, list[Ints]]:
+        edges = _edges(evidence.neg_log10_p)
+        bins = _bins(edges, evidence.neg_log10_p).astype(np.int8)
+        return edges, [np.flatnonzero(bins == b) for b in range(len(edges) + 1)]
+
+    fitted, binned = both(fit_pooled, form_bins, threads)
+    (pooled, sd), (edges, members) = fitted, binned
+
+    def fit_bin(rows: Ints) -> Floats:
+        if not 0 < len(rows) < len(log_marginals):
+            return pooled
+        return _fit_shares(likelihoods.take(rows, axis=1), strength * pooled, pooled)[0]
+
+    shares = np.array(list(ordered_map(fit_bin, members, threads)))
+    return LearnedWeights(edges, np.array([len(rows) for rows in members]), shares, pooled, sd)

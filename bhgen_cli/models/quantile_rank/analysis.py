@@ -22,6 +22,7 @@ from bhgen_cli.models.quantile_rank.regions import Regions
 from bhgen_cli.models.quantile_rank.rows import Predictors, Ranking
 from bhgen_cli.models.quantile_rank.two_groups import rank_by_two_groups
 from bhgen_cli.options import option
+from bhgen_cli.parallel import both
 from bhgen_cli.resources import require_memory
 
 # A 0/1 annotation needs this many rows in each state, or this share of a small study's.
@@ -61,7 +62,7 @@ def without_rare(annotations: Annotations, unit: str, ledger: Ledger) -> Annotat
     """A few variants would set their annotation's effect themselves, and so escape shrinkage."""
     n = len(annotations.values)
     least = min(_LEAST_ROWS, math.ceil(_LEAST_SHARE * n))
-    present = annotations.values.sum(axis=0, dtype=np.float64)
+    present = annotations.totals(ledger.threads)
     rare = annotations.binary & (np.minimum(present, n - present) < least)
     if rare.any():
         counts = [f"{annotations.names[a]} ({present[a]:,.0f})" for a in np.flatnonzero(rare)]
@@ -77,8 +78,8 @@ def region_annotations(annotations: Annotations, regions: Regions, ledger: Ledge
     reduced = replace(annotations, values=regions.annotation_values(annotations))
     reduced = without_rare(reduced, "regions", ledger)
     size = regions.size_terms()
-    both = Annotations.of([*size.names, *reduced.names], np.hstack([size.values, reduced.values]))
-    redundant = np.logical_or(*both.redundant())[len(size.names) :]
+    joint = Annotations.of([*size.names, *reduced.names], np.hstack([size.values, reduced.values]))
+    redundant = np.logical_or(*joint.redundant())[len(size.names) :]
     if redundant.any():
         names = ", ".join(reduced.names[a] for a in np.flatnonzero(redundant))
         ledger.warn(f"Annotations left out because among regions they are collinear: {names}.")
@@ -108,7 +109,7 @@ def rank(
         return rank_by_count(annotations)
     if options.region_size == "ignore":
         regions = None
-    predictors = Predictors.of(annotations, regions.size_terms() if regions else None)
+    predictors = Predictors.of(annotations, regions.size_terms() if regions else None, threads)
     if options.model == "two-groups":
         corrected = regions.corrected(statistic) if regions else statistic
         return rank_by_two_groups(corrected, predictors, threads)
@@ -124,22 +125,34 @@ def rank(
     return ranking
 
 
-def orders(statistic: Floats, neg_log10_p: Floats, score: Floats) -> tuple[Ints, Ints]:
-    """The rows by p and by score, best first. Ties go to the smaller p, then to the earlier row."""
-    by_p = _descending(statistic)
-    by_p = by_p[np.argsort(-neg_log10_p[by_p], kind="stable")]
-    return by_p, by_p[_descending(score.round(_SCORE_DECIMALS)[by_p])]
+def ranks(
+    statistic: Floats, neg_log10_p: Floats, score: Floats, threads: int = 1
+) -> tuple[Ints, Ints]:
+    """By p and by score, from 1. Ties go to the smaller p, then to the earlier row."""
+
+    def rank_by_p() -> Ints:
+        order = _untied(*_descending(statistic))
+        return _places(order[np.argsort(-neg_log10_p[order], kind="stable")])
+
+    by_p, by_score = both(rank_by_p, lambda: _descending(score.round(_SCORE_DECIMALS)), threads)
+    order, tie = by_score
+    return by_p, _places(_untied(by_p[order] - 1, tie))[by_p - 1]
 
 
-def _descending(values: Floats) -> Ints:
-    """A stable order from two vectorised sorts, which together are quicker than a stable one."""
+def _descending(values: Floats) -> tuple[Ints, Ints]:
+    """An order, and for each place in it a number that rises unless the value is tied."""
     order = np.argsort(-values)
     ordered = values[order]
-    tie: Ints = len(values) * np.cumsum(np.diff(ordered, prepend=ordered[0]) != 0)
-    return np.sort(tie + order) - tie
+    return order, np.cumsum(np.diff(ordered, prepend=ordered[0]) != 0)
 
 
-def ranks(order: Ints) -> Ints:
+def _untied(order: Ints, tie: Ints) -> Ints:
+    """Ties in rising order. Two vectorised sorts are quicker than one that is stable."""
+    offset = len(order) * tie
+    return np.sort(offset + order) - offset
+
+
+def _places(order: Ints) -> Ints:
     places = np.empty(len(order), np.int64)
     places[order] = np.arange(1, len(order) + 1)
     return places

@@ -124,16 +124,19 @@ def _variant_posteriors(
     likelihood = _likelihood(rows, taus)
     draws = predictors.for_ranking(draws.reshape(len(draws), len(taus), -1)).reshape(draws.shape)
 
-    def summarise(run: slice) -> Floats:
+    summary = np.empty((3, len(statistic)))
+
+    def summarise(run: slice) -> None:
         mean, variance, log_density = likelihood.posterior(
             draws.mean(axis=0), run.start, run.stop, True
         )
         if len(draws) > 1:
             each = np.stack([likelihood.posterior(b, run.start, run.stop, False) for b in draws])
             mean, variance = each[:, 0].mean(axis=0), each[:, 1].mean(axis=0) + each[:, 0].var(0)
-        return np.stack([mean, np.sqrt(variance), log10_against_null(log_density, statistic[run])])
+        summary[:, run] = mean, np.sqrt(variance), log10_against_null(log_density, statistic[run])
 
-    mean, sd, log10_bf = np.hstack(list(rows.map(summarise, threads)))
+    list(rows.map(summarise, threads))
+    mean, sd, log10_bf = summary
     return Ranking(mean, mean, sd, log10_bf, [])
 
 

@@ -11,12 +11,13 @@ from bhgen_cli.arrays import Floats, Ints, Singles
 from bhgen_cli.mcmc.chains import Samples
 from bhgen_cli.models.annotations import Annotations
 from bhgen_cli.models.evidence import Parameter
-from bhgen_cli.parallel import ordered_map
+from bhgen_cli.parallel import for_each, ordered_map, slices
 from bhgen_cli.text import to_numpy
 
 Result = TypeVar("Result")
 
 _CHUNK = 2**15
+_CACHED_ROWS = 2**12
 _CELLS_PER_UNIT = 8
 _BITS_FOR_PATTERNS = 40
 _PILOT_ROWS = 30_000
@@ -37,19 +38,22 @@ class Predictors:
     nuisance: int
 
     @staticmethod
-    def of(annotations: Annotations, nuisance: Annotations | None = None) -> "Predictors":
+    def of(
+        annotations: Annotations, nuisance: Annotations | None = None, threads: int = 1
+    ) -> "Predictors":
         parts = [annotations] if nuisance is None else [annotations, nuisance]
         names = ("intercept", *(name for part in parts for name in part.names))
         binary = np.concatenate([[True], *(part.binary for part in parts)])
-        design = np.ones((len(names), len(annotations.values)), np.float32)
-        for rows in _slices(design.shape[1]):
-            design[1:, rows] = np.hstack([part.values[rows] for part in parts]).T
-        centres, scales = np.zeros(len(names)), np.ones(len(names))
-        for a in range(1, len(names)):
-            centres[a] = design[a].mean(dtype=np.float64)
-            centred = design[a] - centres[a]
-            scales[a] = 1 if binary[a] else np.sqrt(centred @ centred / len(centred))
-            design[a] = centred / scales[a]
+        means, variances = zip(*(part.moments(threads) for part in parts), strict=True)
+        centres = np.concatenate([[0], *means])
+        scales = np.where(binary, 1, np.sqrt(np.concatenate([[1], *map(np.diag, variances)])))
+        design = np.empty((len(names), len(annotations.values)), np.float32)
+
+        def fill(rows: slice) -> None:
+            values = np.hstack([part.values[rows] for part in parts])
+            design[0, rows], design[1:, rows] = 1, ((values - centres[1:]) / scales[1:]).T
+
+        for_each(fill, slices(design.shape[1], _CACHED_ROWS), threads)
         extra = len(names) - 1 - len(annotations.names)
         return Predictors(names, design, centres, scales, bool(binary.all()), extra)
 
@@ -119,8 +123,7 @@ class Rows:
 
     def map(self, function: Callable[[slice], Result], threads: int) -> Iterator[Result]:
         """`function` of each run of rows. The runs do not depend on the threads."""
-        runs = _slices(len(self.statistic))
-        return ordered_map(function, runs, min(threads, len(runs)))
+        return ordered_map(function, slices(len(self.statistic), _CHUNK), threads)
 
 
 def normal_parameters(
@@ -135,10 +138,6 @@ def distinct(keys: Ints) -> tuple[Ints, Ints]:
     """The different keys, and each row's index among them, without sorting."""
     encoded = pa.array(keys).dictionary_encode()
     return to_numpy(encoded.dictionary), to_numpy(encoded.indices).astype(np.int64)
-
-
-def _slices(n: int) -> list[slice]:
-    return [slice(start, min(start + _CHUNK, n)) for start in range(0, n, _CHUNK)]
 
 
 def _cells(design: Singles, statistic: Floats) -> tuple[Ints, int]:

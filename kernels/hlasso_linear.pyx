@@ -83,6 +83,41 @@ def inverse_factors(const double[:, :, ::1] matrices, const double[:, ::1] ridge
     return np.asarray(inverses)
 
 
+cdef inline void add_square(
+    const float* factor, Py_ssize_t size, const float* vector, float* result
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef float half
+    for i in range(size):
+        half = 0
+        for j in range(size):
+            half += factor[i * size + j] * vector[j]
+        for j in range(size):
+            result[j] += half * factor[i * size + j]
+
+
+cdef hot add_squares(
+    const float* factors, Py_ssize_t count, Py_ssize_t size, const float* vectors, float* results
+) noexcept nogil:
+    cdef Py_ssize_t b
+    for b in range(count):
+        if size == 8:  # the commonest, whose loops pay only when unrolled
+            add_square(factors + 64 * b, 8, vectors + 8 * b, results + 8 * b)
+        else:
+            add_square(factors + size * size * b, size, vectors + size * b, results + size * b)
+
+
+def times_inverses(const float[:, :, ::1] factors, vector):
+    """MᵀM times a vector, for the M with these diagonal blocks. A short vector ends in zeros."""
+    cdef Py_ssize_t count = factors.shape[0], size = factors.shape[1]
+    both = np.zeros((2, count * size), np.float32)
+    both[0, :len(vector)] = vector
+    cdef float[:, ::1] rows = both
+    with nogil:
+        add_squares(&factors[0, 0, 0], count, size, &rows[0, 0], &rows[1, 0])
+    return both[1, :len(vector)]
+
+
 cdef hot descend(
     const double* gram,
     const double* penalty,

@@ -5,8 +5,8 @@ import numpy as np
 from hlasso_laplace cimport Tilted, tilt
 from libc.math cimport copysign, fabs, sqrt
 from libc.string cimport memcpy
-from normal cimport log_normal_density, mills, normal_cdf
-from vector cimport exp, wide
+from normal cimport log_normal_density, mills
+from vector cimport exp, hot, wide
 
 # The logistic function as a mixture of normal distribution functions, to within 3e-9
 # (Monahan and Stefanski 1992). Unlike quadrature, it integrates against a normal of any width.
@@ -98,22 +98,76 @@ def upper_quantiles(const double[::1] z, const double[:, ::1] rates, share):
     return np.asarray(x)
 
 
+cdef wide logistic_terms(
+    const double* mean, const double* variance, Py_ssize_t n, double* slopes, double* curvatures
+) noexcept nogil:
+    """Up to LANES of them."""
+    cdef double mass[LANES]
+    cdef double centre[LANES]
+    cdef Py_ssize_t i, k
+    cdef double share, steep, slope, x, density, tail
+    for i in range(n):
+        # Thirty standard deviations on the wrong side, the integral would underflow.
+        centre[i] = max(mean[i], -30 * sqrt(SLOPES[7] ** -2 + variance[i]))
+        mass[i] = slopes[i] = curvatures[i] = 0
+    for k in range(8):
+        share, steep = SHARES[k], SLOPES[k]
+        for i in range(n):
+            slope = steep / sqrt(1 + steep * steep * variance[i])
+            x = slope * centre[i]
+            density = share * exp(max(log_normal_density(x), -600.0))
+            tail = density * mills(fabs(x))
+            mass[i] += tail if x < 0 else share - tail
+            slopes[i] += density * slope
+            curvatures[i] += density * slope * slope * x
+    for i in range(n):
+        slopes[i] /= mass[i]
+        curvatures[i] = max(slopes[i] * slopes[i] + curvatures[i] / mass[i], 0.0)
+
+
 def logistic_derivatives(const double[::1] mean, const double[::1] variance):
     """Rows: the slope and minus the curvature in `mean` of log E expit(N(mean, variance))."""
-    cdef double[:, ::1] derivatives = np.empty((2, mean.shape[0]))
-    cdef Py_ssize_t i, k
-    cdef double centre, slope, density, mass, first, second
+    cdef Py_ssize_t part, i, n = mean.shape[0]
+    cdef double[:, ::1] rows = np.empty((2, n))
     with nogil:
-        for i in range(mean.shape[0]):
-            # Thirty standard deviations on the wrong side, the integral would underflow.
-            centre = max(mean[i], -30 * sqrt(SLOPES[7] ** -2 + variance[i]))
-            mass = first = second = 0
-            for k in range(8):
-                slope = SLOPES[k] / sqrt(1 + SLOPES[k] * SLOPES[k] * variance[i])
-                density = SHARES[k] * slope * exp(log_normal_density(slope * centre))
-                mass += SHARES[k] * normal_cdf(slope * centre)
-                first += density
-                second += density * slope * slope * centre
-            derivatives[0, i] = first / mass
-            derivatives[1, i] = max((first / mass) ** 2 + second / mass, 0)
-    return np.asarray(derivatives)
+        for part in range((n + LANES - 1) // LANES):
+            i = part * LANES
+            logistic_terms(
+                &mean[i], &variance[i], min(<Py_ssize_t>LANES, n - i), &rows[0, i], &rows[1, i]
+            )
+    return np.asarray(rows)
+
+
+cdef hot balance(
+    const double* weights, Py_ssize_t n, const double* ratios, Py_ssize_t p, double free,
+    double* spread,
+) noexcept nogil:
+    cdef Py_ssize_t _, i
+    cdef double damping, total, squares, steepness, share, explained, exposed, step, now
+    for _ in range(50):
+        now, total, squares, steepness, explained, exposed = spread[0], 0, 0, 0, 0, 0
+        for i in range(n):
+            damping = 1 / (1 + weights[i] * now)
+            total += weights[i] * damping
+            squares += weights[i] * weights[i] * damping * damping
+            steepness += weights[i] * damping * damping
+        for i in range(p):
+            share = total / (total + n * ratios[i])
+            explained += share
+            exposed += share * (1 - share)
+        step = (explained - free * now * total) / (squares / total * exposed + free * steepness)
+        # The gap is convex, so only a step down can overshoot.
+        spread[0] = max(now + step, now / 4)
+        if fabs(step) < 1e-7 * spread[0]:
+            return
+
+
+def balanced_spread(
+    const double[::1] weights, const double[::1] ratios, double free, double spread
+):
+    """The s, from `spread`, with Σⱼ m / (m + ratioⱼ) = free · s · n · m.
+
+    Here m is the mean of w / (1 + w s) over the n weights.
+    """
+    balance(&weights[0], weights.shape[0], &ratios[0], ratios.shape[0], free, &spread)
+    return spread

@@ -97,7 +97,8 @@ def with_normal_residuals(fit: NullFit) -> Floats:
 
 
 def logistic_log_likelihood(trait: Floats, predictor: Floats) -> float:
-    return -float(np.logaddexp(0, np.where(trait > 0, -predictor, predictor)).sum())
+    wrong = np.where(trait > 0, -predictor, predictor)
+    return -float(np.sum(np.maximum(wrong, 0) + np.log1p(np.exp(-np.abs(wrong)))))
 
 
 def fit_null(design: Floats, trait: Floats, binary: bool, offset: Floats | None = None) -> NullFit:

@@ -20,9 +20,14 @@ _LEAST_INFORMATION = 1e-10
 _MOST_LEVERAGE = 1 - 1e-6
 
 
+def _bands(size: int) -> list[slice]:
+    """Narrower in a small matrix, where wide ones would skip few of a triangle's zeros."""
+    return slices(size, min(BLOCK * (1 + size // 512), _BAND))
+
+
 def _each_band(action: Callable[[slice], None], size: int, threads: int) -> None:
     """From the last, which in a lower triangle is the longest."""
-    for_each(action, slices(size, _BAND)[::-1], threads)
+    for_each(action, _bands(size)[::-1], threads)
 
 
 def _invert_factor(matrix: Floats, ridge: Floats, threads: int) -> None:
@@ -75,7 +80,7 @@ def _gram(pieces: Iterator[Array], size: int, threads: int) -> Floats:
 def _squared_norms(factor: Array, vectors: Array) -> Floats:
     """|M x|² for each row x, skipping the zero half of M."""
     norms = np.zeros(len(vectors))
-    for rows in slices(len(factor), _BAND):
+    for rows in _bands(len(factor)):
         product = vectors[:, : rows.stop] @ factor[rows, : rows.stop].T
         norms += np.einsum("ij,ij->i", product, product)
     return norms
@@ -92,7 +97,7 @@ def _packed_gram(problem: Problem, tau: Floats) -> Floats:
             gram[rows, : rows.stop] += panel.combine(scaled, rows=rows.stop).T
         gram[: rows.start, rows] = gram[rows, : rows.start].T
 
-    _each_band(add, problem.n, problem.threads)
+    for_each(add, slices(problem.n, _BAND)[::-1], problem.threads)
     basis = problem.basis
     image = gram @ basis
     image -= basis @ (basis.T @ image) / 2

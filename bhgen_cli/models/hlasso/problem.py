@@ -150,8 +150,7 @@ class Problem:
         return (self.variances > 0) / (DOSAGE_LEVELS if self.calls.has_dosages else 1.0)
 
     def _each_code(self, function: Callable[[slice, Codes], Result]) -> Iterator[Result]:
-        threads = min(self.threads, len(self._codes))
-        return ordered_map(lambda part: function(*part), self._codes, threads)
+        return ordered_map(lambda part: function(*part), self._codes, self.threads)
 
     def _residual(self, values: Floats) -> Floats:
         return values - self.basis @ (values @ self.basis)

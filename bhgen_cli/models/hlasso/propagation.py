@@ -80,34 +80,40 @@ class Cavities:
 class _Mixer:
     """Anderson's method: moves to the blend of recent sites that best cancels their steps.
 
-    It steadies the swings of variants in LD and hastens the slow directions.
+    It steadies the swings of variants in LD and hastens the slow directions. `changes` holds the
+    last few differences between rounds, of the sites and of their steps, in no order.
     """
 
-    def __init__(self) -> None:
-        self.points: list[Floats] = []
-        self.steps: list[Floats] = []
+    def __init__(self, sites: Floats) -> None:
+        self.changes, self.rounds = np.empty((2, _MEMORY, *sites.shape)), 0
+        self.last = sites, sites
         self.damping, self.last_size = 0.8, np.inf
 
     def next(self, sites: Floats, matched: Floats, means: Floats, precisions: Floats) -> Floats:
         """`means` and `precisions` are the Gaussian's, and give the steps their scale."""
+        units = 1 / np.array([precisions, np.sqrt(precisions)])
 
-        def scaled(step: Floats) -> Floats:
-            return np.append(step[0] / precisions, (step[1] - means * step[0]) / precisions**0.5)
+        def scaled(steps: Floats) -> Floats:
+            rows: Floats = steps * units
+            rows[:, 1] -= steps[:, 0] * (means * units[1])
+            return rows.reshape(len(rows), -1)
 
         step = matched - sites
-        size = float(np.linalg.norm(scaled(step)))
+        (wanted,) = scaled(step[None])
+        size = float(np.sqrt(wanted @ wanted))
         if size > 1.5 * self.last_size:
-            self.points, self.steps = [], []
-            self.damping = max(0.8 * self.damping, 0.3)
-        self.last_size = size
-        self.points, self.steps = [*self.points[-_MEMORY:], sites], [*self.steps[-_MEMORY:], step]
+            self.rounds, self.damping = 0, max(0.8 * self.damping, 0.3)
         move = self.damping * step
-        if len(self.steps) > 1:
-            changes = np.diff(self.steps, axis=0)
-            rows = np.array([scaled(change) for change in changes])
+        if self.rounds:
+            of_sites, of_steps = self.changes[:, : self.rounds]
+            slot = (self.rounds - 1) % _MEMORY
+            of_sites[slot], of_steps[slot] = sites - self.last[0], step - self.last[1]
+            rows = scaled(of_steps)
             gram = rows @ rows.T
-            blend = np.linalg.lstsq(gram + 1e-6 * np.diag(gram.diagonal()), rows @ scaled(step))[0]
-            move -= np.tensordot(blend, np.diff(self.points, axis=0) + self.damping * changes, 1)
+            blend = np.linalg.lstsq(gram + 1e-6 * np.diag(gram.diagonal()), rows @ wanted)[0]
+            for changes, weight in (of_sites, 1), (of_steps, self.damping):
+                move -= (weight * blend @ changes.reshape(len(blend), -1)).reshape(move.shape)
+        self.last, self.last_size, self.rounds = (sites, step), size, self.rounds + 1
         return np.asarray(sites + move / np.maximum(1, -move[0] / (_GREATEST_FALL * sites[0])))
 
 
@@ -208,7 +214,7 @@ class Propagation:
         self._advance(1)
 
     def _settle(self, tolerance: float) -> bool:
-        mixer = _Mixer()
+        mixer = _Mixer(self.sites)
         self._update_cavities()
         for _ in range(_MAX_ITERATIONS):
             before = self.cavities

@@ -8,10 +8,11 @@ are needed, and not where those lead.
 import numpy as np
 
 from bhgen_cli.arrays import Array, Floats
-from bhgen_cli.kernels.hlasso_linear import inverse_factors
+from bhgen_cli.kernels.hlasso_linear import inverse_factors, times_inverses
+from bhgen_cli.kernels.hlasso_sites import balanced_spread
 from bhgen_cli.models.hlasso.exact import covariance_factor, exact_cavities, odds
 from bhgen_cli.models.hlasso.problem import BLOCK, COVARIATE_PRECISION, Problem
-from bhgen_cli.parallel import ordered_map
+from bhgen_cli.parallel import for_each, slices
 
 MAX_WHOLE = 3000
 _GROUP_ENTRIES = 2**16
@@ -72,27 +73,19 @@ class Variances:
             variances[blocks] = np.einsum("bij,bij->bj", factors, factors)
             self._factors[blocks] = factors
 
-        step = _GROUP_ENTRIES // self._grams[0].size
-        groups = [slice(start, start + step) for start in range(0, len(ridges), step)]
-        list(ordered_map(invert, groups, min(self.problem.threads, len(groups))))
+        groups = slices(len(ridges), _GROUP_ENTRIES // self._grams[0].size)
+        for_each(invert, groups, self.problem.threads)
         return tau * odds(1 - tau * variances.ravel()[: len(tau)])
 
     def _balance(self, tau: Floats, weights: Floats, precisions: Floats) -> Floats:
         """Sets the spread so that people and variants agree on the degrees of freedom."""
         relative = precisions / np.mean(weights / (1 + weights * self.spread))
         free = 1 - self.problem.q / self.problem.n
-        for _ in range(50):
-            damped = weights / (1 + weights * self.spread)
-            explained = 1 / (1 + tau / (relative * damped.mean()))
-            gap = explained.sum() - free * self.spread * damped.sum()
-            slope = (damped @ damped) / damped.sum() * (explained @ (1 - explained))
-            step = gap / (slope + free * np.sum(damped**2 / weights))
-            # The gap is convex, so only a step down can overshoot.
-            self.spread = max(self.spread + step, self.spread / 4)
-            if abs(step) < 1e-7 * self.spread:
-                break
+        self.spread = balanced_spread(weights, tau / relative, free, self.spread)
+        precisions = relative * float(np.mean(weights / (1 + weights * self.spread)))
+        explained = precisions / (precisions + tau)
         self._shares = self._blocked(explained, 0).sum(axis=1) / explained.sum()
-        return np.asarray(relative * damped.mean())
+        return precisions
 
     def _from_covariates(self, weights: Floats) -> Floats:
         covariates, ridge = self.problem.covariates, COVARIATE_PRECISION * np.eye(self.problem.q)
@@ -132,6 +125,5 @@ class Variances:
         if self._whole_factor is not None:
             return (self._whole_factor @ residual) @ self._whole_factor
         p = self.problem.p
-        half = self._factors @ self._blocked(residual[:p], 0).astype(np.float32)[:, :, None]
-        effects = (half.transpose(0, 2, 1) @ self._factors).ravel()[:p]
+        effects = times_inverses(self._factors, residual[:p])
         return np.concatenate([effects, self._covariate_covariance @ residual[p:]])

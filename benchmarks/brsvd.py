@@ -1,8 +1,10 @@
 """`brsvd` against GEMMA's kinship matrix (-gk) and score test (-lmm 3), both on PLINK files."""
 
+from functools import partial
+
 import numpy as np
 
-from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, two_threads
+from benchmarks.harness import Row, bhgen, fresh_seed, have, in_each_format, measure, two_threads
 from bhgen_cli.genotypes import made_up_variants
 from bhgen_cli.io.genotypes.write import write_bed
 from bhgen_cli.simulate.genotypes import draw_frequencies, draw_genotypes, sample_ids
@@ -31,7 +33,10 @@ def rows(work, quick):
     binary = write_study(work / "binary", 697, 24_487, binary=True)
     yield Row("The same, binary trait", analyse(binary))
     yield Row("The same, binary trait, `--engine mcmc`", analyse(binary, "--engine", "mcmc"))
-    yield against_gemma("500 × 400,000", write_study(work / "wide", 500, 400_000))
+    wide = write_study(work / "wide", 500, 400_000)
+    traits = ["--pheno", f"{wide}.fam", "--pheno-name", "COLUMN6", "--out", work / "other"]
+    row = against_gemma("500 × 400,000", wide)
+    yield from in_each_format(row, wide, partial(bhgen, "brsvd", *traits))
     iterated = write_study(work / "iterated", 10_000, 20_000)
     yield Row("10,000 × 20,000, `--solver iterative`", analyse(iterated, "--solver", "iterative"))
 

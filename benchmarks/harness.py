@@ -102,10 +102,36 @@ def bhgen(*arguments, **settings):
 
 
 def two_threads(work, one, *arguments):
-    """The job that took `one` on one thread."""
-    two = bhgen(*arguments, "--threads", 2)
+    """The job that took `one` on one thread. A short one is repeated, and the best times count.
+
+    A first run also pays for cold caches, which would flatter the second.
+    """
+    ones, twos = [one], [bhgen(*arguments, "--threads", 2)]
+    while len(ones) < 5 and sum(timing.wall for timing in ones) < 70:
+        ones.append(bhgen(*arguments))
+        twos.append(bhgen(*arguments, "--threads", 2))
+    one, two = (min(timings, key=lambda timing: timing.wall) for timings in (ones, twos))
     ratio = one.wall / two.wall
     return Row(f"{work}: two threads", two, "one thread, elapsed", ratio, "1.7×", ratio >= 1.7)
+
+
+def in_each_format(row, prefix, analyse):
+    """`row`, which is of the PLINK 1 files at `prefix`, then the same from the other formats.
+
+    `analyse` takes the flag and the path of the genotypes. The peer gets them from plink2.
+    """
+    yield row
+    other, plink = f"{prefix}.other", ["plink2", "--threads", 1, "--memory", 2000]
+    for name, export, flag, path in (
+        ("PLINK 2", "--make-pgen", "--pfile", other),
+        ("VCF.gz", "--export vcf bgz id-paste=iid", "--vcf", f"{other}.vcf.gz"),
+        ("BCF", "--export bcf id-paste=iid", "--bcf", f"{other}.bcf"),
+    ) * bool(row.ratio and have("plink2")):
+        measure([*plink, "--bfile", prefix, *export.split(), "--out", other])
+        convert = measure([*plink, flag, path, "--make-bed", "--out", f"{prefix}.back"])
+        ours = analyse(flag.replace("--bcf", "--vcf"), path)
+        ratio = (row.ratio * row.ours.cpu + convert.cpu) / ours.cpu
+        yield Row(f"The same, {name}", ours, f"plink2, then {row.peer}", ratio, "2×", ratio >= 2)
 
 
 def r_with(packages):

@@ -1,10 +1,11 @@
 """hlasso against cross-validated lassos. BHGEN_ADELIE_PYTHON names a Python that has adelie."""
 
 import os
+from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import Row, bhgen, fresh_seed, measure, rscript, two_threads
+from benchmarks.harness import Row, bhgen, fresh_seed, in_each_format, measure, rscript, two_threads
 from bhgen_cli.io.genotypes import GenotypeOptions, open_genotypes
 from bhgen_cli.ledger import Ledger
 from tests.helpers import table
@@ -88,7 +89,8 @@ def rows(work, quick):
     yield from square_rows(prefix, "LD 0.9", "--ld", 0.9)
     yield from square_rows(prefix, "separable", "--ld", 0, "--log-effect-scale", -1)
     if not quick:
-        yield wide_row(prefix, "LD 0.9", "--ld", 0.9)
+        linked = wide_row(prefix, "LD 0.9", "--ld", 0.9)
+        yield from in_each_format(linked, prefix, partial(analyse, prefix))
         yield wide_row(prefix, "separable", "--ld", 0, "--log-effect-scale", -1)
 
 

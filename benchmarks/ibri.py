@@ -1,9 +1,11 @@
 """bhgen ibri against its stated baselines, and its scan against SKAT."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, rscript, two_threads
+from benchmarks.harness import Row, bhgen, fresh_seed, in_each_format, rscript, two_threads
 from tests.helpers import SHARED, table
 
 # Only the tests are timed, not R's start or its reading of the genotypes.
@@ -53,20 +55,11 @@ def scan_rows(work, quick):
     peer = skat and float(skat.stdout.split()[-1]) * 2000 / genes
     ours, name = bhgen(*command), "`--scan`, 2,000 people, 2,000 genes of 20"
     ratio = peer and peer / ours.cpu
-    yield Row(f"{name}, PLINK 1", ours, "SKAT (tests only)", ratio, "2×", ratio and ratio >= 2)
-    if quick or not have("plink2"):
+    row = Row(f"{name}, PLINK 1", ours, "SKAT (tests only)", ratio, "2×", ratio and ratio >= 2)
+    if quick:
+        yield row
         return
-    plink = ["plink2", "--threads", 1, "--out", work / "other"]
-    for form, flag, suffix in [("vcf bgz", "--vcf", "vcf.gz"), ("bcf", "--bcf", "bcf")]:
-        measure([*plink, "--bfile", prefix, "--export", *form.split(), "id-paste=iid"])
-        path = work / f"other.{suffix}"
-        convert = measure([*plink, flag, path, "--make-bed"])
-        tables = ["--pheno", f"{prefix}.pheno.tsv", "--genes", f"{prefix}.genes.tsv"]
-        ours = bhgen(
-            "ibri", "--scan", "--vcf", path, *tables, "--covar-name", "age", "--out", work / "o"
-        )
-        ratio = peer and (peer + convert.cpu) / ours.cpu
-        yield Row(f"{name}, {suffix}", ours, "plink2, then SKAT", ratio, "1×", ratio and ratio >= 1)
+    yield from in_each_format(row, prefix, partial(bhgen, *command))
     annotated = simulate(prefix, 2000, 2000, 20, "--causal-genes", 10, "--format", "pgen")
     yield Row(f"{name}, PLINK 2, learning an annotation", bhgen(*annotated))
 

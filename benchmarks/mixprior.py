@@ -129,6 +129,8 @@ def large_rows(work):
     hard = Study(20_000, 40_000, min_maf=0.0005, missing=0.02, case_share=0.05)
     yield from against_plink(work, hard, 2, [10])
     yield from against_plink(work, Study(20_000, 100_000, trait_type="quantitative"), 2)
+    for format in ("vcf.gz", "bcf"):
+        yield from against_plink(work, Study(20_000, 40_000, format), 1, [10])
     study = Study(2000, 1_000_000)
     prefix = study.simulate(work)
     ours = bhgen("mixprior", "--config", f"{prefix}.toml")

@@ -1,6 +1,17 @@
 """quantile-rank beside quantreg, MCMCpack and PLINK."""
 
-from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, rscript, two_threads
+from functools import partial
+
+from benchmarks.harness import (
+    Row,
+    bhgen,
+    fresh_seed,
+    have,
+    in_each_format,
+    measure,
+    rscript,
+    two_threads,
+)
 from tests.helpers import table
 
 # The peers get the data in memory, and only their fits are timed.
@@ -65,13 +76,14 @@ def _clumping(work, variants):
     prefix = simulate(work, variants, "--samples", 500, "--format", "bed")
     ours, name = analyse(prefix), f"Clumping {variants:,} variants in 500 people"
     if not have("plink1.9"):
-        return Row(name, ours)
+        return [Row(name, ours)]
     stats = table(f"{prefix}.sumstats.tsv")
     stats = stats.assign(SNP=stats.variant_id, P=10**-stats.neg_log_10_p_value)
     stats[["SNP", "P"]].to_csv(work / "p.tsv", sep="\t", index=False)
     settings = "--clump p.tsv --clump-p1 1 --clump-p2 1 --clump-r2 0.2 --threads 1 --memory 1000"
     peer = measure(["plink1.9", "--bfile", prefix, *settings.split()], cwd=work)
-    return compared(name, ours, "plink1.9 --clump", peer.cpu / ours.cpu, 2)
+    row = compared(name, ours, "plink1.9 --clump", peer.cpu / ours.cpu, 2)
+    return in_each_format(row, prefix, partial(analyse, prefix))
 
 
 def rows(work, quick):
@@ -80,7 +92,7 @@ def rows(work, quick):
     for continuous in [0] if quick else [0, 5]:
         yield from _genome(work, 1_000_000, continuous)
         yield _sampler(work, continuous, 500 if quick else 1500)
-    yield _clumping(work, 50_000)
+    yield from _clumping(work, 50_000)
 
 
 def large_rows(work):

@@ -1,11 +1,17 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.linalg import block_diag
 from scipy.special import expit
 
 from bhgen_cli.kernels.hlasso_gibbs import polya_gamma_draws
-from bhgen_cli.kernels.hlasso_linear import inverse_factors
-from bhgen_cli.kernels.hlasso_sites import laplace_moments, logistic_derivatives, upper_quantiles
+from bhgen_cli.kernels.hlasso_linear import inverse_factors, times_inverses
+from bhgen_cli.kernels.hlasso_sites import (
+    balanced_spread,
+    laplace_moments,
+    logistic_derivatives,
+    upper_quantiles,
+)
 from tests.reference import hlasso as reference
 
 
@@ -41,6 +47,25 @@ def test_inverse_factors_invert_singular_matrices_with_a_ridge(size):
         np.testing.assert_allclose(
             factor.T @ factor, np.linalg.inv(gram + np.diag(ridge)), atol=1e-9
         )
+
+
+@pytest.mark.parametrize("size", [8, 32])
+def test_times_inverses_is_the_product_with_the_whole_matrix(size):
+    rng = np.random.default_rng(size)
+    factors = rng.standard_normal((3, size, size), np.float32)
+    vector = rng.normal(size=3 * size - 5)
+    whole = block_diag(*factors)[:, : len(vector)]
+    np.testing.assert_allclose(times_inverses(factors, vector), whole.T @ whole @ vector, atol=1e-3)
+
+
+@pytest.mark.parametrize("start", [0.0, 1e4])
+def test_the_balanced_spread_solves_its_equation(start):
+    rng = np.random.default_rng(4)
+    weights, ratios = rng.uniform(0.01, 0.25, 200), rng.lognormal(size=300)
+    spread = balanced_spread(weights, ratios, 0.98, start)
+    damped = weights / (1 + weights * spread)
+    explained = damped.mean() / (damped.mean() + ratios)
+    assert explained.sum() == pytest.approx(0.98 * spread * damped.sum())
 
 
 @pytest.mark.parametrize("tilt", [0.0, -1.0, 3.0, 3.3, 12.0, 60.0])

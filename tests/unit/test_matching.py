@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from bhgen_cli.errors import DataError
 from bhgen_cli.io.intervals import Intervals, read_bed
 from bhgen_cli.io.matching import VariantIndex, check_overlap
 from bhgen_cli.io.matching.keys import hash_text
+from bhgen_cli.kernels.hashing import RowsByKey
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.text import stacked, text
 from bhgen_cli.variants import Variants
@@ -95,6 +97,35 @@ def test_order_swaps_and_blocks_change_nothing(order, swaps, same_ids):
     assert [order[row] for row in match.row] == list(range(12))
     assert index.pairs(targets).row.tolist() == match.row.tolist()
     assert (match.sign < 0).tolist() == swaps
+
+
+@given(*[st.lists(st.sampled_from([0, 1, 2, 3, 2**40, 2**64 - 1]), max_size=80)] * 2)
+def test_the_hash_table_finds_what_comparing_all_pairs_finds(keys, wanted):
+    expected = [(i, j) for i, a in enumerate(wanted) for j, b in enumerate(keys) if a and a == b]
+    table, wanted = RowsByKey(np.array(keys, np.uint64)), np.array(wanted, np.uint64)
+    assert list(zip(*table.find(wanted, len(expected)), strict=True)) == expected
+    assert not expected or table.find(wanted, len(expected) - 1) is None
+
+
+@pytest.mark.parametrize("renamed", [0, 0.3])
+def test_blocks_on_threads_join_as_one_block_does(monkeypatch, renamed):
+    rng, targets = np.random.default_rng(3), genome("rs", np.arange(1, 501))
+    ids = [f"x{i}" if rng.random() < renamed else f"rs{i}" for i in range(500)]
+    swaps, order = rng.random(500) < renamed, rng.permutation(500)
+    source = replace(targets, id=text(ids)).with_swapped_alleles(swaps).take(order)
+    monkeypatch.setattr("bhgen_cli.io.matching.index.BLOCK_TARGETS", 64)
+    index = VariantIndex(source, threads=3)
+    match, pairs = index.match(targets), index.pairs(targets)
+    assert order[match.row].tolist() == order[pairs.row].tolist() == list(range(500))
+    assert pairs.target.tolist() == list(range(500))
+    assert (match.sign < 0).tolist() == swaps.tolist()
+
+
+def test_one_id_for_every_variant_is_refused_before_memory_runs_out(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "200")
+    same = replace(genome("rs", np.arange(1, 100_001)), id=text(["rs1"] * 100_000))
+    with pytest.raises(DataError, match="an id and a position of its own"):
+        VariantIndex(same).match(same)
 
 
 def genome(prefix, positions, seed=0):

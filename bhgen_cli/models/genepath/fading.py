@@ -95,7 +95,7 @@ class Fader:
             with self.seats:
                 return action(sampler)
 
-        return list(ordered_map(seated, samplers, min(self.threads, len(samplers))))
+        return list(ordered_map(seated, samplers, self.threads))
 
     def measure(self, target: Target, rng: np.random.Generator) -> Floats:
         """The log probability, its standard error, and the error that was wanted."""

@@ -126,8 +126,8 @@ class Problem:
     def genotypes(self) -> Singles:
         """Only the sampler, and a fit of far more people than variants, need them all at once."""
         whole = np.empty((self.p, self.n), np.float32)
-        for start in range(0, self.p, BLOCK):
-            whole[start : start + BLOCK] = self.rows(slice(start, start + BLOCK))
+        for rows in slices(self.p, BLOCK):
+            whole[rows] = self.rows(rows)
         return whole
 
     @cached_property

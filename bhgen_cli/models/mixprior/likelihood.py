@@ -19,6 +19,7 @@ from bhgen_cli.models.panels import coded_calls
 from bhgen_cli.models.regression import NullFit, fit_null, has_long_tails, independent_columns
 from bhgen_cli.models.shuffled_sum import ShuffledSum
 from bhgen_cli.models.special import neg_log10_p_from_z
+from bhgen_cli.parallel import slices
 
 KernelResult = tuple[Floats, Floats, Ints]
 _UNTESTABLE, _EXACT, _FIRTH, _APPROXIMATE = range(4)
@@ -63,9 +64,7 @@ class Fits:
     @staticmethod
     def of(fit: Callable[[Calls], KernelResult], block: GenotypeBlock, scale: float) -> "Fits":
         # The kernels' scratch for a piece this small stays in the cache.
-        pieces = [
-            slice(i, i + _VARIANTS_AT_ONCE) for i in range(0, len(block) or 1, _VARIANTS_AT_ONCE)
-        ]
+        pieces = slices(len(block), _VARIANTS_AT_ONCE)
         results = [fit(Calls(block.calls[rows], block.counts[rows])) for rows in pieces]
         estimates = np.concatenate([result[0] for result in results])
         curves = Curves.concat([Curves(knots, starts) for _, knots, starts in results])

@@ -8,14 +8,14 @@ import numpy as np
 from bhgen_cli.arrays import Array
 from bhgen_cli.kernels import pool_quadrature
 from bhgen_cli.models.pool.study import Pools, Prior, Reads
-from bhgen_cli.parallel import ordered_map
+from bhgen_cli.parallel import ordered_map, slices
 
 _CELLS_A_CALL = 5000  # sites × pools: short enough for an interrupt to be felt
 
 
 def in_pieces(reads: Reads) -> Iterator[Reads]:
     step = max(1, _CELLS_A_CALL // reads.ref.shape[1])
-    return (reads.take(slice(start, start + step)) for start in range(0, max(len(reads), 1), step))
+    return map(reads.take, slices(len(reads), step))
 
 
 def fit_sites(

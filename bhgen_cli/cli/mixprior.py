@@ -18,6 +18,7 @@ from bhgen_cli.io.mixprior.earlier_study import (
     EarlierOptions,
     EarlierStudy,
     Joined,
+    is_light,
     read_earlier_study,
 )
 from bhgen_cli.io.mixprior.estimates import EstimateOptions
@@ -99,7 +100,7 @@ def command(
         source, study = both(
             lambda: open_scan(genotypes, traits, estimates, sharding.part, run),
             lambda: read_earlier_study(earlier, account),
-            run.threads,
+            run.threads if is_light(earlier) else 1,
         )
         run.absorb(account)
     analysis = _Analysis(run, source, study, components, options)

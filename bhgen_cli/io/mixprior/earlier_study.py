@@ -15,8 +15,12 @@ from bhgen_cli.io.sumstats import read_sumstats
 from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.mixprior.weights import PriorEvidence
 from bhgen_cli.options import option
+from bhgen_cli.resources import available_memory
 from bhgen_cli.text import index_in, join, text
 from bhgen_cli.variants import Variants
+
+# Several times what reading a compressed table takes.
+_ROOM_A_BYTE = 40
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,12 @@ class EarlierOptions:
             raise UsageError("--genetic-map and --linkage-analysis need a scan: add --linkage.")
         if self.prior_gwas_columns and not self.prior_gwas:
             raise UsageError("--prior-gwas-columns needs --prior-gwas.")
+
+
+def is_light(options: EarlierOptions) -> bool:
+    """Whether it can be read before the study itself is known to fit in memory."""
+    path = options.prior_gwas
+    return not (path and path.is_file()) or _ROOM_A_BYTE * path.stat().st_size < available_memory()
 
 
 class Joined(Protocol):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from tests.helpers import PROGRAM
@@ -71,7 +72,19 @@ def fresh_seed():
     return secrets.randbelow(2**31)
 
 
+def _fastest(run):
+    """Of three runs, if they are short: cold pages can add a third to one of those."""
+    timings = [run()]
+    if timings[0].cpu < 5:
+        timings += run(), run()
+    return min(timings, key=lambda timing: timing.wall)
+
+
 def measure(argv, **settings):
+    return _fastest(lambda: _measure_once(argv, **settings))
+
+
+def _measure_once(argv, **settings):
     with tempfile.NamedTemporaryFile("r") as figures:
         result = subprocess.run(
             [sys.executable, "-S", "-c", _STOPWATCH, figures.name, *map(str, argv)],
@@ -92,7 +105,12 @@ def bhgen(*arguments, **settings):
     words = [str(argument) for argument in arguments]
     if "--threads" not in words and words[0] not in ("merge", "report", "--help"):
         words += ["--threads", "1"]
-    timing = measure([PROGRAM, *words], **settings)
+    run = partial(_run_bhgen, words, **settings)
+    return run() if words[0] == "simulate" else _fastest(run)
+
+
+def _run_bhgen(words, **settings):
+    timing = _measure_once([PROGRAM, *words], **settings)
     records = [line.strip() for line in timing.stdout.splitlines() if line.endswith(".run.json")]
     if "--out" in words:
         records.append(f"{words[words.index('--out') + 1]}.run.json")
@@ -102,12 +120,11 @@ def bhgen(*arguments, **settings):
 
 
 def two_threads(work, one, *arguments):
-    """The job that took `one` on one thread. A short one is repeated, and the best times count.
-
-    A first run also pays for cold caches, which would flatter the second.
+    """The job that took `one` on one thread. One of under a minute is run again on both,
+    since its first run also paid for cold caches, which would flatter the second.
     """
     ones, twos = [one], [bhgen(*arguments, "--threads", 2)]
-    while len(ones) < 5 and sum(timing.wall for timing in ones) < 70:
+    if one.wall < 60:
         ones.append(bhgen(*arguments))
         twos.append(bhgen(*arguments, "--threads", 2))
     one, two = (min(timings, key=lambda timing: timing.wall) for timings in (ones, twos))

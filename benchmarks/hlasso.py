@@ -46,11 +46,12 @@ def glmnet_seconds(path, n):
     return timing and timing.cpu
 
 
-def adelie_seconds(path, n, settings=""):
-    """Of the fit alone."""
-    python = os.environ.get("BHGEN_ADELIE_PYTHON")
-    code = ADELIE.format(settings=settings)
-    return python and float(measure([python, "-c", code, path, n]).stdout.split()[-1])
+def adelie(path, n, settings=""):
+    """CPU seconds of the fit alone, and of the whole process."""
+    if not (python := os.environ.get("BHGEN_ADELIE_PYTHON")):
+        return None, None
+    timing = measure([python, "-c", ADELIE.format(settings=settings), path, n])
+    return float(timing.stdout.split()[-1]), timing.cpu
 
 
 def compared(work, ours, peer, peer_seconds, our_seconds):
@@ -64,17 +65,19 @@ def square_rows(prefix, label, *options):
     simulate(prefix, 1000, 1000, *options)
     ours, path, work = analyse(prefix), export(prefix), f"n = p = 1,000, {label}"
     yield compared(work, ours, "cv.glmnet", glmnet_seconds(path, 1000), ours.cpu)
-    seconds = adelie_seconds(path, 1000, "n_folds=10, min_ratio=0.01")
+    fit, process = adelie(path, 1000)
+    yield compared(work, ours, "adelie's defaults, whole process", process, ours.cpu)
+    seconds, _ = adelie(path, 1000, "n_folds=10, min_ratio=0.01")
     peer = "adelie, with cv.glmnet's folds and path"
     yield compared(f"{work}: the fit", ours, peer, seconds, ours.stages["fit"])
-    if seconds := adelie_seconds(path, 1000):
-        yield Row(f"{work}: the fit", ours, "adelie's defaults", seconds / ours.stages["fit"])
+    if fit:
+        yield Row(f"{work}: the fit", ours, "adelie's defaults", fit / ours.stages["fit"])
 
 
 def wide_row(prefix, label, *options):
     simulate(prefix, 2000, 20_000, *options)
     ours, path = analyse(prefix), export(prefix)
-    peer, seconds = "adelie's defaults", adelie_seconds(path, 2000)
+    peer, seconds = "adelie's defaults", adelie(path, 2000)[0]
     if not seconds:
         peer, seconds = "cv.glmnet", glmnet_seconds(path, 2000)
     return compared(f"n = 2,000, p = 20,000, {label}", ours, peer, seconds, ours.cpu)

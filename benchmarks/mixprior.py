@@ -131,12 +131,13 @@ def large_rows(work):
     yield from against_plink(work, Study(20_000, 100_000, trait_type="quantitative"), 2)
     for format in ("vcf.gz", "bcf"):
         yield from against_plink(work, Study(20_000, 40_000, format), 1, [10])
-    study = Study(2000, 1_000_000)
-    prefix = study.simulate(work)
-    ours = bhgen("mixprior", "--config", f"{prefix}.toml")
-    label = f"{study}, 10 covariates, with an earlier GWAS"
-    yield Row(label, ours, target="under 1 GB", met=ours.peak_mb < 1000)
-    yield two_threads(label, ours, "mixprior", "--config", f"{prefix}.toml")
+    for variants, gigabytes in ((1_000_000, 1), (5_000_000, 5)):
+        study = Study(2000, variants)
+        prefix = study.simulate(work)
+        ours = bhgen("mixprior", "--config", f"{prefix}.toml")
+        label = f"{study}, 10 covariates, with an earlier GWAS"
+        yield Row(label, ours, target=f"under {gigabytes} GB", met=ours.peak_mb < 1000 * gigabytes)
+        yield two_threads(label, ours, "mixprior", "--config", f"{prefix}.toml")
     study = Study(20_000, 300_000, "pgen")
     (row,) = against_plink(work, study, 2, [10])
     yield row

@@ -8,6 +8,7 @@ from bhgen_cli.errors import DataError
 from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.mcmc.chains import Sampling
 from bhgen_cli.models.brsvd import genome
+from bhgen_cli.models.brsvd.eigenvectors import eigenvectors
 from bhgen_cli.models.brsvd.genome import Shape, choose_method
 from bhgen_cli.models.brsvd.options import BrsvdOptions
 from bhgen_cli.models.regression import fit_null
@@ -237,3 +238,14 @@ def test_the_solver_suits_the_size_and_the_memory(n, k, gigabytes, method, monke
 def test_a_study_too_large_is_refused_with_its_size():
     with pytest.raises(DataError, match=r"Decomposing 900,000 samples .* GB .*--solver iterative"):
         choose_method(Shape(900_000, 10**6, False), BrsvdOptions(solver="decomposition"))
+
+
+@pytest.mark.parametrize("rank", [0, 40, 900])
+def test_eigenvectors_are_right_and_the_same_on_threads(rank):
+    root = np.random.default_rng(rank).standard_normal((600, rank), np.float32)
+    matrix = root @ root.T / max(rank, 1) + np.diag(np.arange(600, dtype=np.float32) % 3)
+    (values, vectors), (_, again) = (eigenvectors(matrix.copy(), threads) for threads in (1, 3))
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(matrix.astype(float)), atol=1e-4)
+    np.testing.assert_allclose(matrix @ vectors, vectors * values, atol=1e-4)
+    np.testing.assert_allclose(vectors.T @ vectors, np.eye(600), atol=1e-4)
+    np.testing.assert_array_equal(vectors, again)

@@ -1,12 +1,13 @@
 """Genotypes from PLINK 1 (.bed) and PLINK 2 (.pgen) files."""
 
 import os
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +19,13 @@ from bhgen_cli.io.genotypes.reader import Request, Sites
 from bhgen_cli.io.paths import require_file
 from bhgen_cli.kernels import packed
 from bhgen_cli.ledger import Ledger
+from bhgen_cli.parallel import slices
 
 BLOCK_GENOTYPES = 1 << 24
 BLOCK_VARIANTS = 1 << 14
+# Each serves one thread at a time, and holds its own index of the file.
+_MOST_PGEN_READERS = 4
+_CACHED_GENOTYPES = 1 << 19
 _BED_MAGIC = b"\x6c\x1b\x01"
 # A .bed under another name, and the two modes that keep their header in a .pgi file.
 _PGEN_MODES_WITHOUT_COUNTS = (0x01, 0x20, 0x21)
@@ -122,14 +127,16 @@ class PgenReader(_PlinkReader):
         self._check_counts(pvar, psam)
         self._n_alts = np.bincount(self._list.record)
         offsets = np.concatenate([[0], np.cumsum(self._n_alts + 1)]).astype(np.uintp)
-        self._lock = threading.Lock()
+        self._idle: SimpleQueue[Any] = SimpleQueue()
         with self._naming_faults():
-            self._reader = pgenlib.PgenReader(
-                os.fsencode(pgen),
-                raw_sample_ct=len(self.samples),
-                variant_ct=self._n_records,
-                allele_idx_offsets=offsets if self._n_alts.max(initial=1) > 1 else None,
-            )
+            for _ in range(min(ledger.threads, _MOST_PGEN_READERS)):
+                reader = pgenlib.PgenReader(
+                    os.fsencode(pgen),
+                    raw_sample_ct=len(self.samples),
+                    variant_ct=self._n_records,
+                    allele_idx_offsets=offsets if self._n_alts.max(initial=1) > 1 else None,
+                )
+                self._idle.put(reader)
         # A cut file opens without complaint, so try its last variant now.
         self._read(np.array([len(self._list.record) - 1]), dosages=False)
 
@@ -157,17 +164,24 @@ class PgenReader(_PlinkReader):
             raise DataError(f"{self.path} is truncated or corrupt ({detail}).") from None
 
     def _read(self, rows: Ints, dosages: bool) -> Array:
+        pieces = slices(len(rows), 1 + _CACHED_GENOTYPES // len(self.samples))
+        reader = self._idle.get()
+        try:
+            with self._naming_faults():
+                return np.concatenate([self._decode(reader, rows[p], dosages) for p in pieces])
+        finally:
+            self._idle.put(reader)
+
+    def _decode(self, reader: Any, rows: Ints, dosages: bool) -> Array:
         records, alleles = self._list.record[rows], self._list.allele[rows]
         counts = np.empty((len(rows), len(self.samples)), np.int8)
-        multiallelic = np.flatnonzero(self._n_alts[records] > 1)
-        with self._lock, self._naming_faults():
-            self._reader.read_list(records.astype(np.uint32), counts)
-            for row in multiallelic:
-                self._reader.read(records[row], counts[row], allele_idx=alleles[row])
-            if not dosages:
-                return packed.pack(counts)
-            calls = counts.astype(np.float32)
-            for row in np.flatnonzero(self._n_alts[records] == 1):
-                self._reader.read_dosages(records[row], calls[row])
+        reader.read_list(records.astype(np.uint32), counts)
+        for row in np.flatnonzero(self._n_alts[records] > 1):
+            reader.read(records[row], counts[row], allele_idx=alleles[row])
+        if not dosages:
+            return packed.pack(counts)
+        calls = counts.astype(np.float32)
+        for row in np.flatnonzero(self._n_alts[records] == 1):
+            reader.read_dosages(records[row], calls[row])
         calls[calls < 0] = np.nan
         return calls

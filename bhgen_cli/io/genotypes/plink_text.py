@@ -1,5 +1,6 @@
 """PLINK's lists of samples (.fam, .psam) and variants (.bim, .pvar)."""
 
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,8 @@ from bhgen_cli.io.paths import require_file
 from bhgen_cli.io.tables import Table
 from bhgen_cli.io.tables.cells import nullify
 from bhgen_cli.ledger import Ledger
-from bhgen_cli.text import index_in, text, to_numpy
+from bhgen_cli.parallel import ordered_map, slices
+from bhgen_cli.text import index_in, text, to_numpy, unchunked
 from bhgen_cli.variants import Variants, with_codes_named
 
 _FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO1"]
@@ -23,6 +25,7 @@ _BIM_COLUMNS = ["CHROM", "ID", "CM", "POS", "ALT", "REF"]
 _OPTIONAL_COLUMNS = ("PHENO1", "CM")
 # Arrow's text columns hold 2 GB, which is some 60 million lines of a .bim.
 _LARGEST_FILE = 2**31 - 1
+_LINES_AT_ONCE = 1 << 16
 
 
 def _read_lines(path: Path, ledger: Ledger) -> tuple[Text, Ints]:
@@ -55,10 +58,11 @@ def _read_columns(path: Path, default_names: list[str], ledger: Ledger) -> Table
     names = list(takewhile("FORMAT".__ne__, first[1:].split())) if has_header else default_names
     if has_header or first.startswith("##"):  # otherwise a family's id starts with #
         lines, numbers = lines[n_header:], numbers[n_header:]
+    split = pc.ascii_split_whitespace
     if has_header and "INFO" in names and "\t" in first:  # INFO may hold spaces
-        fields = pc.split_pattern(lines, "\t")
-    else:
-        fields = pc.ascii_split_whitespace(lines)
+        split = partial(pc.split_pattern, pattern="\t")
+    pieces = slices(len(lines), _LINES_AT_ONCE)
+    fields = pa.chunked_array(list(ordered_map(lambda p: split(lines[p]), pieces, ledger.threads)))
     widths = to_numpy(pc.list_value_length(fields))
     usual = int(np.bincount(widths, minlength=1).argmax())
     if not has_header and usual == len(names) - 1:
@@ -71,7 +75,10 @@ def _read_columns(path: Path, default_names: list[str], ledger: Ledger) -> Table
             f"{path}, line {numbers[row]}: expected {max(len(names), usual)} columns "
             f"({' '.join(names)}) but found {widths[row]}."
         )
-    return Table(path, {name: pc.list_element(fields, k) for k, name in enumerate(names)}, numbers)
+    columns = ordered_map(
+        lambda k: unchunked(pc.list_element(fields, k)), range(len(names)), ledger.threads
+    )
+    return Table(path, dict(zip(names, columns, strict=True)), numbers)
 
 
 def read_samples(path: Path, ledger: Ledger) -> Samples:

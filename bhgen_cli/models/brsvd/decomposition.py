@@ -9,7 +9,7 @@ from bhgen_cli.models.brsvd.kinship import Forms, Spectrum, Trait
 from bhgen_cli.models.panels import Panel
 from bhgen_cli.parallel import for_each, slices
 
-# From this size LAPACK's single-precision routine saves more time than importing it takes.
+# From this size single precision saves more time than importing scipy for it takes.
 _SINGLE_PRECISION_FROM = 1200
 _RANK_TOLERANCE = 1e-9
 _BAND = 256
@@ -45,13 +45,13 @@ class Decomposition:
         image -= basis @ (basis.T @ image - mean_diagonal * np.eye(q, dtype=matrix.dtype)) / 2
         matrix -= np.hstack([basis, image]) @ np.hstack([image, basis]).T
         if n >= _SINGLE_PRECISION_FROM:
-            from scipy.linalg import eigh
+            from bhgen_cli.models.brsvd.eigenvectors import eigenvectors
 
-            values, vectors = eigh(matrix.T, driver="evd", overwrite_a=True, check_finite=False)
+            values, vectors = eigenvectors(matrix, threads)
         else:
             values, vectors = np.linalg.eigh(matrix)
-        values = np.maximum(values[q:], 0, dtype=np.float64)
-        return Decomposition(trait, values, vectors[:, q:], mean_diagonal, threads)
+        kept = np.maximum(values[q:], 0).astype(np.float64)
+        return Decomposition(trait, kept, vectors[:, q:], mean_diagonal, threads)
 
     @staticmethod
     def over_variants(trait: Trait, panels: Sequence[Panel]) -> "Decomposition":

@@ -26,8 +26,12 @@ x <- cbind(1, x)
 taus <- c(0.7, 0.8, 0.9, 0.92, 0.95, 0.98)
 cat(seconds(for (tau in taus) suppressWarnings(rq.fit(x, y, tau, method = "pfn"))))
 """
+# Its chain now and then ends in NaN. Only a sound one is timed.
 MCMCPACK = """
-time <- seconds(draws <- MCMCquantreg(y ~ x, tau = 0.9, burnin = 100, mcmc = {sweeps}))
+for (s in 1:9) {{
+  time <- seconds(draws <- MCMCquantreg(y ~ x, tau = 0.9, burnin = 100, mcmc = {sweeps}, seed = s))
+  if (!anyNA(draws)) break
+}}
 cat(min(effectiveSize(draws)) / time)
 """
 

@@ -103,7 +103,7 @@ def test_odd_files_give_their_answers(shared):
         ("IID\ty\nS1\tinf\n", "not finite"),
         ("IID\ty\nS1\t1,234\nS2\t17\n", "thousands separator"),
         ("IID;y;z\nS1;1.234;0,5\nS2;17;0,25\n", "thousands separator"),
-        (gzip.compress(CLEAN.encode())[:-12], "truncated"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "truncated"),
         (b"PK\x03\x04rest", "workbook"),
         (bytes(range(256)), "not a text file"),
     ],

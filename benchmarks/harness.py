@@ -138,13 +138,15 @@ def in_each_format(row, prefix, analyse):
     `analyse` takes the flag and the path of the genotypes. The peer gets them from plink2.
     """
     yield row
+    if not (row.ratio and have("plink2")):
+        return
     other, plink = f"{prefix}.other", ["plink2", "--threads", 1, "--memory", 2000]
     for name, export, flag, path in (
         ("PLINK 2", "--make-pgen", "--pfile", other),
         ("VCF.gz", "--export vcf bgz id-paste=iid", "--vcf", f"{other}.vcf.gz"),
         ("BCF", "--export bcf id-paste=iid", "--bcf", f"{other}.bcf"),
-    ) * bool(row.ratio and have("plink2")):
-        measure([*plink, "--bfile", prefix, *export.split(), "--out", other])
+    ):
+        _measure_once([*plink, "--bfile", prefix, *export.split(), "--out", other])
         convert = measure([*plink, flag, path, "--make-bed", "--out", f"{prefix}.back"])
         ours = analyse(flag.replace("--bcf", "--vcf"), path)
         ratio = (row.ratio * row.ours.cpu + convert.cpu) / ours.cpu

@@ -11,7 +11,7 @@ from bhgen_cli.io.output import TableWriter
 
 
 def start_up():
-    timing = min((bhgen("--help") for _ in range(5)), key=lambda timing: timing.wall)
+    timing = bhgen("--help")
     work = f"`bhgen --help`: {timing.wall * 1000:.0f} ms elapsed"
     return Row(work, timing, target="200 ms", met=timing.wall < 0.2)
 

@@ -104,7 +104,7 @@ def command(
         )
         run.absorb(account)
     analysis = _Analysis(run, source, study, components, options)
-    del study
+    del study  # so that deleting `analysis` frees it
     if run.options.dry_run:
         variants = source.variants()
         analysis.join(variants)

@@ -18,7 +18,7 @@ from bhgen_cli.mcmc.checkpoint import Arrays, Checkpoint
 from bhgen_cli.mcmc.diagnostics import r_hat_and_ess
 from bhgen_cli.models.evidence import Parameter
 from bhgen_cli.options import option
-from bhgen_cli.parallel import DEFAULT_SEED, ordered_map, seeded
+from bhgen_cli.parallel import DEFAULT_SEED, for_each, seeded
 
 R_HAT_TARGET = 1.01
 ESS_TARGET = 400
@@ -205,7 +205,7 @@ class _Ensemble:
         self.repeats = self.thinning = 1
 
     def _each(self, action: Callable[[_Recorder], object]) -> None:
-        list(ordered_map(action, self.recorders, self.threads))
+        for_each(action, self.recorders, self.threads)
 
     def warm(self, sweeps: int) -> None:
         self._each(lambda recorder: recorder.chain.advance(sweeps, True))

@@ -140,12 +140,10 @@ class VariantIndex:
                 return False
             row[block] = rows = found[1]
             taken[rows] = True
-            return (not placed or np.array_equal(ours.position[rows], theirs.position)) and (
-                not spelled
-                or (
-                    (take(ours.alt, rows).equals(theirs.alt))
-                    and take(ours.ref, rows).equals(theirs.ref)
-                )
+            if placed and not np.array_equal(ours.position[rows], theirs.position):
+                return False
+            return not spelled or (
+                take(ours.alt, rows).equals(theirs.alt) and take(ours.ref, rows).equals(theirs.ref)
             )
 
         paired = ordered_map(pair_off, slices(n, BLOCK_TARGETS), self._threads)

@@ -85,12 +85,12 @@ def _find(table: RowsByKey, wanted: Hashes) -> tuple[Ints, Ints]:
     """Every (i, row) whose key is wanted[i], in the order of i."""
     room = len(wanted)
     while (found := table.find(wanted, room)) is None:
+        room *= 2
         require_memory(
             room * BYTES_PER_CANDIDATE,
             "Matching these variants",
             cure="Give each variant an id and a position of its own.",
         )
-        room *= 2
     return found
 
 

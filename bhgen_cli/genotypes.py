@@ -127,6 +127,13 @@ class GenotypeBlock:
         )
         return differ
 
+    def packed_if_whole(self) -> "GenotypeBlock":
+        """Dosages that are all whole numbers become hard calls, which multiply faster."""
+        if not self.has_dosages or any(np.any(row % 1 > 0) for row in self.calls):
+            return self
+        counts = [np.nan_to_num(row, nan=-1).astype(np.int8) for row in self.calls]
+        return replace(self, calls=kernel.pack(np.array(counts)))
+
     def as_minor(self) -> "GenotypeBlock":
         """The same genotypes, counting the minor allele."""
         major = self.frequency > 0.5

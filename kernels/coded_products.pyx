@@ -7,7 +7,9 @@ carries the place values instead. It is reordered by place, so that words go thr
 import numpy as np
 
 from libc.stdint cimport int32_t, int64_t, uint32_t
-from vector cimport wide
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy, memset
+from vector cimport merged, wide
 
 cdef enum:
     LANES = 16
@@ -25,48 +27,78 @@ cdef inline float placed(uint32_t word, int bits, int place) noexcept nogil:
     return <int32_t>(word & (((1 << bits) - 1) << (bits * place)))
 
 
-cdef inline float score_row(
-    const uint32_t* words, Py_ssize_t width, int bits, const float* vector
+# Places go four at a time: compilers unroll no more, and a loop that is left costs half again.
+cdef inline merged score_places(
+    const uint32_t* words, int bits, int first, const float* vector, float* sums
 ) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef int place
-    cdef float total = 0, part
-    for i in range(width):
-        part = 0
-        for place in range(32 // bits):
-            part += vector[place * width + i] * placed(words[i], bits, place)
-        total += part
-    return total
+    cdef int place, row
+    for place in range(first, min(first + 4, 32 // bits)):
+        for row in range(ROWS):
+            sums[row] += vector[LANES * place] * placed(words[row], bits, place)
 
 
-cdef inline void add_rows(
-    const uint32_t* words, Py_ssize_t width, int bits, const float* weights, float* total
+cdef inline merged score_rows(
+    const uint32_t* words, Py_ssize_t width, int bits, const float* vector, float* scores
 ) noexcept nogil:
-    cdef Py_ssize_t _tile, lane
-    cdef int place
-    cdef float a = weights[0], b = weights[1], c = weights[2], d = weights[3]
+    cdef Py_ssize_t _tile, lane, row
+    cdef uint32_t[ROWS] column
+    cdef float[ROWS] parts
+    cdef float[ROWS][LANES] sums
+    memset(sums, 0, sizeof(sums))
     for _tile in range(width // LANES):
-        for place in range(32 // bits):
-            for lane in range(LANES):
-                total[place * width + lane] += (
-                    a * placed(words[lane], bits, place)
-                    + b * placed(words[width + lane], bits, place)
-                    + c * placed(words[2 * width + lane], bits, place)
-                    + d * placed(words[3 * width + lane], bits, place)
-                )
-        words, total = words + LANES, total + LANES
+        for lane in range(LANES):
+            for row in range(ROWS):
+                column[row], parts[row] = words[row * width + lane], 0
+            score_places(column, bits, 0, vector + lane, parts)
+            score_places(column, bits, 4, vector + lane, parts)
+            score_places(column, bits, 8, vector + lane, parts)
+            score_places(column, bits, 12, vector + lane, parts)
+            for row in range(ROWS):
+                sums[row][lane] += parts[row]
+        words, vector = words + LANES, vector + LANES * 32 // bits
+    for row in range(ROWS):
+        scores[row] = 0
+        for lane in range(LANES):
+            scores[row] += sums[row][lane]
+
+
+cdef inline merged add_places(
+    const uint32_t* words, int bits, int first, const float* weights, float* total
+) noexcept nogil:
+    cdef int place, row
+    for place in range(first, min(first + 4, 32 // bits)):
+        for row in range(ROWS):
+            total[LANES * place] += weights[row] * placed(words[row], bits, place)
+
+
+cdef inline merged add_rows(
+    const uint32_t* words, Py_ssize_t width, int bits, const float* given, float* total
+) noexcept nogil:
+    cdef Py_ssize_t _tile, lane, row
+    cdef uint32_t[ROWS] column
+    cdef float[ROWS] weights
+    memcpy(weights, given, sizeof(weights))
+    for _tile in range(width // LANES):
+        for lane in range(LANES):
+            for row in range(ROWS):
+                column[row] = words[row * width + lane]
+            add_places(column, bits, 0, weights, total + lane)
+            add_places(column, bits, 4, weights, total + lane)
+            add_places(column, bits, 8, weights, total + lane)
+            add_places(column, bits, 12, weights, total + lane)
+        words, total = words + LANES, total + LANES * 32 // bits
 
 
 cdef wide score_all(
     const uint32_t* words, Py_ssize_t rows, Py_ssize_t width, int bits, const float* vector,
     float* scores,
 ) noexcept nogil:
-    cdef Py_ssize_t row
-    for row in range(rows):
+    cdef Py_ssize_t group
+    for group in range(rows // ROWS):
         if bits == 2:
-            scores[row] = score_row(words + row * width, width, 2, vector)
+            score_rows(words + ROWS * group * width, width, 2, vector, scores + ROWS * group)
         else:
-            scores[row] = score_row(words + row * width, width, 16, vector)
+            score_rows(words + ROWS * group * width, width, 16, vector, scores + ROWS * group)
 
 
 cdef wide add_all(
@@ -81,77 +113,97 @@ cdef wide add_all(
             add_rows(words + ROWS * group * width, width, 16, weights + ROWS * group, total)
 
 
-cdef aligned(Py_ssize_t size, dtype):
-    space = np.zeros(size + LANES, dtype)
-    return space[-space.ctypes.data % 64 // 4:][:size]
+cdef class _Space:
+    """Zeroed words that start on a cache line. Aligning an array of NumPy's is slow."""
+
+    cdef void* given
+    cdef void* start
+
+    def __cinit__(self, Py_ssize_t words):
+        self.given = calloc(words + LANES, 4)
+        if self.given == NULL:
+            raise MemoryError
+        self.start = <char*>self.given + (-<size_t>self.given) % (4 * LANES)
+
+    def __dealloc__(self):
+        free(self.given)
 
 
 cdef class Codes:
     """A matrix [k, n] from `given` [k, words], each word holding 32 / `bits` entries, low first.
 
-    Row j also has `fill[j]` added at the columns `column[start[j]:start[j + 1]]`.
+    Row j also has `fill[j]` added at the columns `column[start[j]:start[j + 1]]`, and is then
+    multiplied by `scales[j]`. Products are summed in single precision.
     """
 
-    cdef uint32_t[:, ::1] words
+    cdef _Space words
     cdef const int64_t[::1] start
     cdef const int32_t[::1] column
-    cdef const float[::1] fill
-    cdef Py_ssize_t k, n
+    cdef const double[::1] scales, fill
+    cdef Py_ssize_t k, n, rows, width, places
     cdef int bits
 
-    def __init__(self, given, int bits, Py_ssize_t n, start, column, fill):
-        self.k, self.n, self.bits = len(given), n, bits
-        self.start, self.column, self.fill = start, column, fill
-        rows = (self.k + ROWS - 1) // ROWS * ROWS
-        width = (given.shape[1] + LANES - 1) // LANES * LANES
-        words = aligned(rows * width, np.uint32).reshape(rows, width)
-        words[:self.k, :given.shape[1]] = given
-        self.words = words
+    def __init__(
+        self, const uint32_t[:, ::1] given, int bits, Py_ssize_t n, scales, start, column, fill
+    ):
+        cdef Py_ssize_t j
+        self.k, self.n, self.bits, self.places = given.shape[0], n, bits, 32 // bits
+        self.scales, self.start, self.column, self.fill = scales, start, column, fill
+        self.rows = (self.k + ROWS - 1) // ROWS * ROWS
+        self.width = (given.shape[1] + LANES - 1) // LANES * LANES
+        self.words = _Space(self.rows * self.width)
+        for j in range(self.k):
+            memcpy(<uint32_t*>self.words.start + j * self.width, &given[j, 0], 4 * given.shape[1])
 
-    cdef void reorder(self, float* plain, float* ordered, bint by_place) noexcept nogil:
-        cdef Py_ssize_t i, at, places = 32 // self.bits, word = 0, place = 0
-        cdef float values[16]
-        for i in range(places):
-            values[i] = 1.0 / (1 << shift_of(self.bits, i))
-        for i in range(self.n):
-            at = place * self.words.shape[1] + word
-            if by_place:
-                ordered[at] = plain[i] * values[place]
-            else:
-                plain[i] = ordered[at] * values[place]
-            place += 1
-            if place == places:
-                word, place = word + 1, 0
+    cdef void reorder(self, double* plain, float* ordered, bint by_place) noexcept nogil:
+        cdef Py_ssize_t place, word, at
+        cdef double value
+        for place in range(self.places):
+            value = 1.0 / (1 << shift_of(self.bits, place))
+            for word in range((self.n - place + self.places - 1) // self.places):
+                at = (word & -LANES) * self.places + LANES * place + (word & (LANES - 1))
+                if by_place:
+                    ordered[at] = plain[word * self.places + place] * value
+                else:
+                    plain[word * self.places + place] = ordered[at] * value
 
-    def times(self, const float[::1] vector):
+    def times(self, const double[::1] vector):
         """self @ vector."""
-        cdef Py_ssize_t j, i, rows = self.words.shape[0], width = self.words.shape[1]
-        cdef float[::1] ordered = aligned(width * 32 // self.bits, np.float32)
-        cdef float[::1] scores = np.empty(rows, np.float32)
-        cdef float total
+        cdef Py_ssize_t j, i, length = self.width * self.places
+        cdef _Space space = _Space(length + self.rows)
+        cdef float* ordered = <float*>space.start
+        cdef float* sums = ordered + length
+        cdef double total
+        result = np.empty(self.k)
+        cdef double[::1] scores = result
         with nogil:
-            self.reorder(<float*>&vector[0], &ordered[0], True)
-            score_all(&self.words[0, 0], rows, width, self.bits, &ordered[0], &scores[0])
+            self.reorder(<double*>&vector[0], ordered, True)
+            score_all(<uint32_t*>self.words.start, self.rows, self.width, self.bits, ordered, sums)
+            for j in range(self.k):
+                scores[j] = self.scales[j] * sums[j]
             for j in range(self.k if self.column.shape[0] else 0):
                 total = 0
                 for i in range(self.start[j], self.start[j + 1]):
                     total += vector[self.column[i]]
-                scores[j] += self.fill[j] * total
-        return np.asarray(scores)[:self.k]
+                scores[j] += self.scales[j] * self.fill[j] * total
+        return result
 
-    def combine(self, effects):
+    def combine(self, const double[::1] effects):
         """effects @ self."""
-        cdef Py_ssize_t j, i, rows = self.words.shape[0], width = self.words.shape[1]
-        padded = np.zeros(rows, np.float32)
-        padded[:self.k] = effects
-        cdef float[::1] weights = padded, total = np.empty(self.n, np.float32)
-        cdef float[::1] ordered = aligned(width * 32 // self.bits, np.float32)
-        cdef float amount
+        cdef Py_ssize_t j, i, length = self.width * self.places
+        cdef _Space space = _Space(length + self.rows)
+        cdef float* ordered = <float*>space.start
+        cdef float* weights = ordered + length
+        cdef double amount
+        result = np.empty(self.n)
+        cdef double[::1] total = result
         with nogil:
-            add_all(&self.words[0, 0], rows, width, self.bits, &weights[0], &ordered[0])
-            self.reorder(&total[0], &ordered[0], False)
+            for j in range(self.k):
+                weights[j] = self.scales[j] * effects[j]
+            add_all(<uint32_t*>self.words.start, self.rows, self.width, self.bits, weights, ordered)
+            self.reorder(&total[0], ordered, False)
             for j in range(self.k if self.column.shape[0] else 0):
                 amount = weights[j] * self.fill[j]
                 for i in range(self.start[j], self.start[j + 1]):
                     total[self.column[i]] += amount
-        return np.asarray(total)
+        return result

@@ -3,8 +3,8 @@
 import numpy as np
 
 from libc.math cimport fabs, sqrt
-from libc.string cimport memset
-from vector cimport hot
+from libc.string cimport memcpy, memset
+from vector cimport hot, merged
 
 
 cdef extern from * nogil:
@@ -21,7 +21,7 @@ cdef inline double total(const lanes* values) noexcept nogil:
     return (each[0] + each[1]) + (each[2] + each[3])
 
 
-cdef hot invert_factor(
+cdef inline merged invert_factor(
     const double* matrix, const double* ridge, Py_ssize_t size, double* inverse, double* row,
     double* weights,
 ) noexcept nogil:
@@ -65,22 +65,82 @@ cdef hot invert_factor(
             inverse[i * size + k] = row[k] * pivot
 
 
+cdef hot invert_padded(
+    const double* matrix, const double* ridge, Py_ssize_t size, double* inverse, double* work
+) noexcept nogil:
+    if size == 8:  # the commonest, whose loops pay only when unrolled
+        invert_factor(matrix, ridge, 8, inverse, work, work + 8)
+    else:
+        invert_factor(matrix, ridge, size, inverse, work, work + size)
+
+
 def inverse_factors(const double[:, :, ::1] matrices, const double[:, ::1] ridges):
     """For each semi-definite A, the lower triangle M with MᵀM = (A + diag(ridge))⁻¹."""
-    cdef Py_ssize_t size = matrices.shape[1], b
-    spare = 3 - (size + 3) % 4
-    if spare:
-        padded = np.pad(matrices, [(0, 0), (0, spare), (0, spare)])
-        ridges = np.pad(ridges, [(0, 0), (0, spare)], constant_values=1)
-        return inverse_factors(padded, ridges)[:, :size, :size]
-    cdef double[:, :, ::1] inverses = np.zeros((matrices.shape[0], size, size))
-    cdef double[::1] row = np.empty(size), weights = np.empty(size)
+    cdef Py_ssize_t count = matrices.shape[0], size = matrices.shape[1], b, i
+    cdef Py_ssize_t whole = (size + 3) // 4 * 4
+    result = np.zeros((count, whole, whole))
+    cdef double[:, :, ::1] inverses = result
+    cdef double[:, ::1] work = np.zeros((whole + 3, whole))
+    cdef double* ridge = &work[whole, 0]
     with nogil:
-        for b in range(matrices.shape[0]):
-            invert_factor(
-                &matrices[b, 0, 0], &ridges[b, 0], size, &inverses[b, 0, 0], &row[0], &weights[0]
-            )
-    return np.asarray(inverses)
+        for b in range(count):
+            for i in range(whole):
+                ridge[i] = ridges[b, i] if i < size else 1
+            for i in range(size):
+                memcpy(&work[i, 0], &matrices[b, i, 0], size * sizeof(double))
+            invert_padded(&work[0, 0], ridge, whole, &inverses[b, 0, 0], ridge + whole)
+    return result[:, :size, :size]
+
+
+cdef inline merged invert_block(
+    const double* gram, double weight, const double* ridge, Py_ssize_t size, double* work,
+    float* factor, double* variances,
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef double* inverse = work + size * size
+    for i in range(size * size):
+        work[i], inverse[i] = weight * gram[i], 0
+    invert_padded(work, ridge, size, inverse, inverse + size * size)
+    for i in range(size * size):
+        factor[i] = inverse[i]
+    memset(variances, 0, size * sizeof(double))
+    for i in range(size):
+        for j in range(size):
+            variances[j] += inverse[i * size + j] * inverse[i * size + j]
+
+
+cdef hot invert_each(
+    const double* grams, const double* weights, const double* ridges, Py_ssize_t count,
+    Py_ssize_t size, double* work, float* factors, double* variances,
+) noexcept nogil:
+    cdef Py_ssize_t b
+    for b in range(count):
+        if size == 8:
+            invert_block(grams, weights[b], ridges, 8, work, factors, variances)
+        else:
+            invert_block(grams, weights[b], ridges, size, work, factors, variances)
+        grams, factors = grams + size * size, factors + size * size
+        ridges, variances = ridges + size, variances + size
+
+
+def invert_blocks(
+    const double[:, :, ::1] grams,
+    const double[::1] weights,
+    const double[:, ::1] ridges,
+    float[:, :, ::1] factors,
+    double[:, ::1] variances,
+):
+    """Fills in `inverse_factors` of each weight · gram, and the diagonal of its MᵀM.
+
+    The blocks' size is a multiple of four.
+    """
+    cdef Py_ssize_t size = grams.shape[1]
+    cdef double[::1] work = np.empty(2 * size * (size + 1))
+    with nogil:
+        invert_each(
+            &grams[0, 0, 0], &weights[0], &ridges[0, 0], grams.shape[0], size, &work[0],
+            &factors[0, 0, 0], &variances[0, 0],
+        )
 
 
 cdef inline void add_square(
@@ -101,21 +161,34 @@ cdef hot add_squares(
 ) noexcept nogil:
     cdef Py_ssize_t b
     for b in range(count):
-        if size == 8:  # the commonest, whose loops pay only when unrolled
+        if size == 8:
             add_square(factors + 64 * b, 8, vectors + 8 * b, results + 8 * b)
         else:
             add_square(factors + size * size * b, size, vectors + size * b, results + size * b)
 
 
-def times_inverses(const float[:, :, ::1] factors, vector):
-    """MᵀM times a vector, for the M with these diagonal blocks. A short vector ends in zeros."""
-    cdef Py_ssize_t count = factors.shape[0], size = factors.shape[1]
-    both = np.zeros((2, count * size), np.float32)
-    both[0, :len(vector)] = vector
-    cdef float[:, ::1] rows = both
+def times_inverses(
+    const float[:, :, ::1] factors, const double[:, ::1] corner, const double[::1] vector
+):
+    """A block-diagonal matrix times a vector: MᵀM for each factor M, and then `corner`.
+
+    The blocks may reach past their part of the vector.
+    """
+    cdef Py_ssize_t count = factors.shape[0], size = factors.shape[1], i, j
+    cdef Py_ssize_t q = corner.shape[0], p = vector.shape[0] - q
+    cdef float[:, ::1] rows = np.zeros((2, count * size), np.float32)
+    result = np.zeros(p + q)
+    cdef double[::1] product = result
     with nogil:
+        for i in range(p):
+            rows[0, i] = vector[i]
         add_squares(&factors[0, 0, 0], count, size, &rows[0, 0], &rows[1, 0])
-    return both[1, :len(vector)]
+        for i in range(p):
+            product[i] = rows[1, i]
+        for i in range(q):
+            for j in range(q):
+                product[p + i] += corner[i, j] * vector[p + j]
+    return result
 
 
 cdef hot descend(

@@ -1,4 +1,4 @@
-"""The one-dimensional integrals of expectation propagation."""
+"""The sites of expectation propagation, and their one-dimensional integrals."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from hlasso_laplace cimport Tilted, tilt
 from libc.math cimport copysign, fabs, sqrt
 from libc.string cimport memcpy
 from normal cimport log_normal_density, mills
-from vector cimport exp, hot, wide
+from vector cimport exp, hot, log, wide
 
 # The logistic function as a mixture of normal distribution functions, to within 3e-9
 # (Monahan and Stefanski 1992). Unlike quadrature, it integrates against a normal of any width.
@@ -22,6 +22,9 @@ cdef double[8] SLOPES = [
 
 cdef enum:
     LANES = 256
+
+# Far from zero, neither a Laplace prior nor a logistic term has any curvature.
+cdef double LEAST_SITE = 1e-3, LEAST_WEIGHT = 1e-6
 
 
 cdef wide tilt_all(
@@ -136,6 +139,100 @@ def logistic_derivatives(const double[::1] mean, const double[::1] variance):
                 &mean[i], &variance[i], min(<Py_ssize_t>LANES, n - i), &rows[0, i], &rows[1, i]
             )
     return np.asarray(rows)
+
+
+cdef wide match_laplace(
+    const double* precision, const double* shift, const double* penalty, Py_ssize_t n,
+    double* site_precision, double* site_shift,
+) noexcept nogil:
+    """From 1 to LANES of them."""
+    cdef double[LANES] error, z, rate
+    cdef double[5][LANES] tilted
+    cdef Py_ssize_t j
+    cdef double tau
+    for j in range(max(n, 1)):
+        error[j] = 1 / sqrt(precision[j])
+        z[j], rate[j] = shift[j] * error[j], penalty[j] * error[j]
+    tilt_all(z, rate, n, tilted[0], LANES)
+    for j in range(n):
+        site_precision[j] = tau = max(1 / tilted[2][j] - 1, LEAST_SITE) * precision[j]
+        site_shift[j] = tilted[1][j] * error[j] * (tau + precision[j]) - shift[j]
+
+
+cdef wide match_logistic(
+    const double* precision, const double* shift, const double* trait, Py_ssize_t n,
+    double* site_precision, double* site_shift,
+) noexcept nogil:
+    """From 1 to LANES of them. Means are signed so that positive agrees with the trait."""
+    cdef double[LANES] mean, variance, slope, curvature
+    cdef Py_ssize_t i
+    cdef double weight
+    for i in range(max(n, 1)):
+        variance[i] = 1 / precision[i]
+        mean[i] = (2 * trait[i] - 1) * shift[i] * variance[i]
+    logistic_terms(mean, variance, n, slope, curvature)
+    for i in range(n):
+        weight = curvature[i] / (1 - curvature[i] * variance[i])
+        site_precision[i] = weight = max(weight, LEAST_WEIGHT / (1 + variance[i]))
+        site_shift[i] = (2 * trait[i] - 1) * (
+            slope[i] + weight * (mean[i] + variance[i] * slope[i])
+        )
+
+
+def match_sites(
+    const double[::1] precision,
+    const double[::1] shift,
+    const double[::1] penalties,
+    const double[::1] trait,
+    double[:, ::1] sites,
+):
+    """Sets the sites that give each cavity the moments that its true factor would.
+
+    A Laplace prior for each penalty comes first, then a logistic term for each value of `trait`.
+    """
+    cdef Py_ssize_t part, j, count, p = penalties.shape[0], n = trait.shape[0]
+    with nogil:
+        for part in range((p + LANES - 1) // LANES):
+            j = part * LANES
+            count = min(<Py_ssize_t>LANES, p - j)
+            match_laplace(
+                &precision[j], &shift[j], &penalties[j], count, &sites[0, j], &sites[1, j]
+            )
+        for part in range((n + LANES - 1) // LANES):
+            j = p + part * LANES
+            count = min(<Py_ssize_t>LANES, p + n - j)
+            match_logistic(
+                &precision[j], &shift[j], &trait[j - p], count, &sites[0, j], &sites[1, j]
+            )
+
+
+cdef wide find_changes(
+    const double* precision, const double* shift, const double* old_precision,
+    const double* old_shift, Py_ssize_t p, Py_ssize_t m, double* changes,
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(p):
+        changes[i] = shift[i] / sqrt(precision[i]) - old_shift[i] / sqrt(old_precision[i])
+    for i in range(p, m):
+        changes[i] = shift[i] / precision[i] - old_shift[i] / old_precision[i]
+        changes[i] /= sqrt(1 + 1 / precision[i])
+    for i in range(m):
+        changes[m + i] = log(precision[i] / old_precision[i])
+
+
+def cavity_changes(
+    const double[::1] precision,
+    const double[::1] shift,
+    const double[::1] old_precision,
+    const double[::1] old_shift,
+    Py_ssize_t p,
+):
+    """Free of units: in p z-scores, in the predictors' means, and in all log precisions."""
+    cdef Py_ssize_t m = precision.shape[0]
+    result = np.empty(2 * m)
+    cdef double[::1] changes = result
+    find_changes(&precision[0], &shift[0], &old_precision[0], &old_shift[0], p, m, &changes[0])
+    return result
 
 
 cdef hot balance(

@@ -37,10 +37,9 @@ class Study:
 
     def block(self):
         """As hard calls, if they are."""
-        if np.array_equal(self.genotypes, np.rint(self.genotypes)):
-            return GenotypeBlock.from_counts(self.genotypes.astype(np.int8))
         dosages = self.genotypes.astype(np.float32, order="C")
-        return GenotypeBlock.of(made_up_variants(len(dosages)), len(self.trait), dosages)
+        block = GenotypeBlock.of(made_up_variants(len(dosages)), len(self.trait), dosages)
+        return block.packed_if_whole()
 
     def fit(self, **settings):
         design = Design.of(self.covariates, [f"c{k}" for k in range(self.covariates.shape[1])])

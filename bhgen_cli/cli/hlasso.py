@@ -86,7 +86,7 @@ def _read_what_fits(source: GenotypeSource, chains: int, threads: int) -> Genoty
         blocks.append(block)
         p += len(block)
         _require_room(block, p, 0, chains, threads)
-    return GenotypeBlock.concat(blocks)
+    return GenotypeBlock.concat(blocks).packed_if_whole()
 
 
 def _write(run: Run, variants: Variants, leading: Columns, result: Fit) -> None:

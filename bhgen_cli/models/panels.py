@@ -7,16 +7,14 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bhgen_cli.arrays import Array, Bytes, Floats, Ints, Singles
+from bhgen_cli.arrays import Array, Floats, Ints, Singles
 from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.kernels import packed_products as kernel
-from bhgen_cli.kernels.coded_products import Codes
 from bhgen_cli.kernels.packed import unpack
+from bhgen_cli.parallel import slices
 from bhgen_cli.text import to_numpy
 from bhgen_cli.variants import Variants, chromosome_key
 
-# `coded` holds a dosage in 16 bits, with this many steps to a copy.
-DOSAGE_LEVELS = 32767
 _PANEL_VARIANTS = 4096
 _PANEL_GENOTYPES = 10**8
 _CACHED_GENOTYPES = 2**21
@@ -123,33 +121,13 @@ class Panel:
         return adjusted
 
 
-def coded_calls(packed: Bytes, counts: Ints, n: int) -> Codes:
-    """Hard calls in the form that multiplies one vector fastest. A missing one is their mean."""
-    start = np.append(0, np.cumsum(counts[:, 3]))
-    means = (counts[:, 1] + 2 * counts[:, 2]) / np.maximum(n - counts[:, 3], 1)
-    samples = kernel.missing_calls(packed, n, start[-1])[1].copy()
-    return Codes(packed.view(np.uint32), 2, n, start, samples, (means - 3).astype(np.float32))
-
-
-def coded(block: GenotypeBlock) -> Codes:
-    """The same for any block. Dosages are multiplied by `DOSAGE_LEVELS`."""
-    k, n = len(block), block.n_samples
-    if not block.has_dosages:
-        return coded_calls(block.calls, block.counts, n)
-    levels = np.zeros((k, n + n % 2), np.uint16)
-    levels[:, :n] = np.rint(block.dense() * DOSAGE_LEVELS)
-    none = np.zeros(k + 1, np.int64), np.zeros(0, np.int32), np.zeros(k, np.float32)
-    return Codes(levels.view(np.uint32), 16, n, *none)
-
-
 def panel_size(n_samples: int) -> int:
     return max(64, min(_PANEL_VARIANTS, _PANEL_GENOTYPES // n_samples))
 
 
-def cached_slices(rows: int, n_samples: int) -> Iterator[slice]:
+def cached_slices(rows: int, n_samples: int) -> list[slice]:
     """Cuts rows into runs that fit the processor's cache when dense."""
-    step = max(1, _CACHED_GENOTYPES // n_samples)
-    return (slice(start, start + step) for start in range(0, rows, step))
+    return slices(rows, max(1, _CACHED_GENOTYPES // n_samples)) if rows else []
 
 
 def _chromosome_runs(block: GenotypeBlock) -> Iterator[tuple[str, GenotypeBlock]]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bhgen_cli.arrays import Bools, Floats
-from bhgen_cli.models.special import expit, half_ranks, normal_scores_by_half_rank
+from bhgen_cli.models.special import expit, half_ranks, normal_scores_by_half_rank, softplus
 
 # A column is collinear when the earlier ones leave less than this share of its variance.
 _COLLINEAR = 1e-8
@@ -97,8 +97,7 @@ def with_normal_residuals(fit: NullFit) -> Floats:
 
 
 def logistic_log_likelihood(trait: Floats, predictor: Floats) -> float:
-    wrong = np.where(trait > 0, -predictor, predictor)
-    return -float(np.sum(np.maximum(wrong, 0) + np.log1p(np.exp(-np.abs(wrong)))))
+    return -float(softplus(np.where(trait > 0, -predictor, predictor)).sum())
 
 
 def fit_null(design: Floats, trait: Floats, binary: bool, offset: Floats | None = None) -> NullFit:

@@ -49,6 +49,11 @@ def expit(x: ArrayLike) -> Floats:
     return probability
 
 
+def softplus(x: Floats) -> Floats:
+    """log(1 + exp(x)), to an absolute error of 1e-16. NumPy's logaddexp is far slower."""
+    return np.asarray(np.maximum(x, 0) + np.log(1 + np.exp(-np.abs(x))))
+
+
 def logit(p: ArrayLike) -> Floats:
     with np.errstate(divide="ignore"):
         log_odds: Floats = np.log(_floats(p)) - np.log1p(-_floats(p))

@@ -36,9 +36,8 @@ def test_default_simulation_finds_the_annotation_and_the_effects(bhgen, tmp_path
 def test_formats_agree(bhgen, tmp_path, small):
     bhgen("simulate", "hlasso", *SMALL, "--format", "pgen", "--out", "sim")
     bhgen("hlasso", "--config", "sim.toml", "--dosage")
-    pd.testing.assert_frame_equal(
-        table(tmp_path / "sim.result.variants.tsv"), table(small / "sim.result.variants.tsv")
-    )
+    name = "sim.result.variants.tsv"
+    pd.testing.assert_frame_equal(table(tmp_path / name), table(small / name), check_exact=True)
 
 
 def test_sampled_engine_agrees_and_ignores_threads(bhgen, tmp_path, small):

@@ -49,9 +49,17 @@ def test_cavities_from_packed_calls_match_a_dense_inverse(monkeypatch):
     check_cavities(problem)
 
 
-def check_cavities(problem):
+@pytest.mark.parametrize("trace", [0, np.inf], ids=["double", "single"])
+def test_people_of_next_to_no_weight_keep_their_cavities(monkeypatch, trace):
+    monkeypatch.setattr("bhgen_cli.models.hlasso.exact._SINGLE_TRACE", trace)
+    study = with_covariate(simulated(1, samples=300, variants=400, ld=0.95))
+    check_cavities(problem_of(study), weightless=30)
+
+
+def check_cavities(problem, weightless=0):
     rng, n, p = np.random.default_rng(2), problem.n, problem.p
     tau, weights = np.exp(rng.normal(4, 2, p)), rng.uniform(0.01, 0.25, n)
+    weights[rng.choice(n, weightless)] = 1e-9
     design = np.hstack([problem.genotypes.T, problem.covariates])
     ridge = np.diag(np.append(tau, [COVARIATE_PRECISION] * 2))
     covariance = np.linalg.inv((design.T * weights) @ design + ridge)
@@ -189,6 +197,25 @@ def test_compact_products_match_dense_ones(monkeypatch, dosages, n):
     np.testing.assert_allclose(
         problem.score(vector), design @ vector, atol=2e-3 if dosages else 1e-4
     )
+
+
+@pytest.mark.parametrize("p", [60, 400])
+def test_dosages_of_half_the_calls_have_twice_the_effects(p):
+    study = with_covariate(simulated(5, samples=300, variants=p, ld=0.9))
+    halved = replace(study, genotypes=study.genotypes / 2)
+    assert halved.block().has_dosages
+    calls, dosages = study.fit().effects, halved.fit().effects
+    np.testing.assert_allclose(dosages.mean / 2 / calls.sd, calls.mean / calls.sd, atol=0.01)
+    np.testing.assert_allclose(dosages.log10_bf, calls.log10_bf, atol=0.01)
+
+
+def test_whole_dosages_are_packed_with_their_gaps():
+    counts = draw_genotypes(np.random.default_rng(1), 37, np.full(5, 0.4), missing=0.2)
+    calls = GenotypeBlock.from_counts(counts)
+    dosages = GenotypeBlock.of(calls.variants, 37, calls.dense(missing="nan"))
+    np.testing.assert_array_equal(dosages.packed_if_whole().calls, calls.calls)
+    dosages.calls[-1, -1] = 1.5
+    assert dosages.packed_if_whole().has_dosages
 
 
 def test_threads_change_nothing(monkeypatch):

@@ -5,11 +5,14 @@ from scipy.linalg import block_diag
 from scipy.special import expit
 
 from bhgen_cli.kernels.hlasso_gibbs import polya_gamma_draws
-from bhgen_cli.kernels.hlasso_linear import inverse_factors, times_inverses
+from bhgen_cli.kernels.hlasso_linear import inverse_factors, invert_blocks, times_inverses
+from bhgen_cli.kernels.hlasso_mixer import Mixer
 from bhgen_cli.kernels.hlasso_sites import (
     balanced_spread,
+    cavity_changes,
     laplace_moments,
     logistic_derivatives,
+    match_sites,
     upper_quantiles,
 )
 from tests.reference import hlasso as reference
@@ -53,9 +56,65 @@ def test_inverse_factors_invert_singular_matrices_with_a_ridge(size):
 def test_times_inverses_is_the_product_with_the_whole_matrix(size):
     rng = np.random.default_rng(size)
     factors = rng.standard_normal((3, size, size), np.float32)
-    vector = rng.normal(size=3 * size - 5)
-    whole = block_diag(*factors)[:, : len(vector)]
-    np.testing.assert_allclose(times_inverses(factors, vector), whole.T @ whole @ vector, atol=1e-3)
+    corner, vector = rng.normal(size=(2, 2)), rng.normal(size=3 * size - 3)
+    blocks = block_diag(*factors)[:, : len(vector) - 2]
+    whole = block_diag(blocks.T @ blocks, corner)
+    np.testing.assert_allclose(times_inverses(factors, corner, vector), whole @ vector, atol=1e-3)
+
+
+@pytest.mark.parametrize("size", [8, 16])
+def test_weighted_blocks_are_inverted(size):
+    rng = np.random.default_rng(size)
+    rows, ridges = rng.standard_normal((3, size, 5)), rng.uniform(0.01, 1, (3, size))
+    grams, weights = rows @ rows.transpose(0, 2, 1), np.array([0.1, 1, 7])
+    factors, variances = np.empty_like(grams, np.float32), np.empty_like(ridges)
+    invert_blocks(grams, weights, ridges, factors, variances)
+    expected = np.linalg.inv(weights[:, None, None] * grams + ridges[:, None] * np.eye(size))
+    np.testing.assert_allclose(factors.transpose(0, 2, 1) @ factors, expected, atol=1e-5)
+    np.testing.assert_allclose(variances, np.einsum("bii->bi", expected))
+
+
+def test_matched_sites_give_cavities_the_moments_of_quadrature():
+    rng, p, n = np.random.default_rng(3), 260, 270
+    precision, shift = rng.uniform(0.5, 4, p + n), rng.normal(size=p + n)
+    penalties, trait, sites = (
+        rng.uniform(1, 3, p),
+        1.0 * (rng.random(n) < 0.5),
+        np.empty((2, p + n)),
+    )
+    match_sites(precision, shift, penalties, trait, sites)
+    variance = 1 / (precision + sites[0])
+    mean = (shift + sites[1]) * variance
+    for j in (0, 255, 259):
+        error = precision[j] ** -0.5
+        _, first, second, _, _ = reference.tilted(shift[j] * error, penalties[j] * error)
+        assert (mean[j], variance[j]) == pytest.approx((first * error, second * error**2), 1e-5)
+    sign = 2 * trait - 1
+    first, second = reference.logistic_tilted(sign * shift[p:] / precision[p:], 1 / precision[p:])
+    np.testing.assert_allclose([mean[p:], variance[p:]], [sign * first, second], atol=1e-5)
+
+
+def test_cavity_changes_are_in_deviations_and_logs():
+    new, old = ([4.0, 1 / 3], [6.0, 2.0]), ([1.0, 1.0], [1.0, 2.0])
+    changes = cavity_changes(*np.array([*new, *old]), 1)
+    np.testing.assert_allclose(changes, [3 - 1, (6 - 2) / 2, np.log(4), -np.log(3)])
+
+
+def test_the_mixer_finds_a_fixed_point_that_damping_alone_would_flee():
+    rng = np.random.default_rng(5)
+    axes = np.linalg.qr(rng.normal(size=(40, 3)))[0]
+    slopes, fixed = axes * [-2.0, 0.97, 0.5] @ axes.T, rng.uniform(5, 6, (2, 20))
+    mixer, sites = Mixer(20), fixed + rng.normal(0, 0.1, (2, 20))
+    for _ in range(14):
+        matched = fixed + (slopes @ (sites - fixed).ravel()).reshape(2, 20)
+        sites = mixer.next(sites, matched, np.linspace(-1, 1, 20), np.linspace(1, 2, 20))
+    np.testing.assert_allclose(sites, fixed, atol=1e-5)
+
+
+def test_the_mixer_shortens_a_step_that_sheds_too_much_precision():
+    sites, matched = np.array([[1.0, 1], [0, 0]]), np.array([[0.0, 2], [1, 1]])
+    moved = Mixer(2).next(sites, matched, np.zeros(2), np.ones(2))
+    np.testing.assert_allclose(moved, [[0.4, 1.8], [0.6, 0.8]])
 
 
 @pytest.mark.parametrize("start", [0.0, 1e4])

@@ -13,7 +13,7 @@ from bhgen_cli.models.panels import Panel, cached_slices
 from bhgen_cli.models.regression import has_long_tails
 from bhgen_cli.models.saddlepoint import log_two_sided_p
 from bhgen_cli.models.shuffled_sum import ShuffledSum
-from bhgen_cli.models.special import LN10, expit, log_normal_cdf, z_from_neg_log10_p
+from bhgen_cli.models.special import LN10, expit, log_normal_cdf, softplus, z_from_neg_log10_p
 
 # Of the extra effect for one allele, in standard deviations of the trait or of the liability.
 EFFECT_SD = 0.2
@@ -82,9 +82,7 @@ class _BernoulliSums:
 
     def value(self, rows: Ints, theta: Floats) -> Floats:
         tilt = theta[:, None] * self.weights[rows]
-        tilted = self.log_odds + tilt
-        softplus = np.maximum(tilted, 0) + np.log(1 + np.exp(-np.abs(tilted)))
-        total: Floats = softplus.sum(axis=1) - np.logaddexp(0, self.log_odds).sum()
+        total: Floats = softplus(self.log_odds + tilt).sum(axis=1) - softplus(self.log_odds).sum()
         return total - tilt @ expit(self.log_odds)
 
     def derivatives(self, rows: Ints, theta: Floats) -> tuple[Floats, Floats]:

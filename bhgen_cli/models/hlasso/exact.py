@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bhgen_cli.arrays import Array, Floats
+from bhgen_cli.arrays import Array, Floats, Singles
 from bhgen_cli.kernels.hlasso_linear import inverse_factors
 from bhgen_cli.models.hlasso.problem import BLOCK, COVARIATE_PRECISION, Problem, chunks_of
 from bhgen_cli.models.panels import Panel
@@ -18,6 +18,9 @@ _BAND = 256
 # Keeps positive the cavity of a variant that the data say nothing about, relative to τ.
 _LEAST_INFORMATION = 1e-10
 _MOST_LEVERAGE = 1 - 1e-6
+# The trace of W½ K W½ bounds its condition. Below this, inverting it in single precision
+# adds about as much error as summing it did.
+_SINGLE_TRACE = 1e6
 
 
 def _bands(size: int) -> list[slice]:
@@ -30,17 +33,18 @@ def _each_band(action: Callable[[slice], None], size: int, threads: int) -> None
     for_each(action, _bands(size)[::-1], threads)
 
 
-def _invert_factor(matrix: Floats, ridge: Floats, threads: int) -> None:
+def _invert_factor(matrix: Array, ridge: Floats, threads: int) -> Floats:
     """Overwrites the lower triangle A with the M for which MᵀM = (A + diag(ridge))⁻¹.
 
     Products go band by band, so that they skip the triangles' zeros and share out among threads.
+    M's diagonal is returned too, in double precision.
     """
     if len(matrix) <= BLOCK:
-        matrix[:] = inverse_factors(np.ascontiguousarray(matrix)[None], ridge[None])[0]
-        return
+        matrix[:] = factor = inverse_factors(matrix.astype(np.float64)[None], ridge[None])[0]
+        return np.asarray(factor.diagonal())
     half, rest = len(matrix) // 2, len(matrix) - len(matrix) // 2
     first, between, second = matrix[:half, :half], matrix[half:, :half], matrix[half:, half:]
-    work, coefficients = np.empty((rest, half)), matrix[:half, half:]
+    work, coefficients = np.empty((rest, half), matrix.dtype), matrix[:half, half:]
 
     def whiten(band: slice) -> None:
         work[:, band] = between[:, : band.stop] @ first[band, : band.stop].T
@@ -54,18 +58,18 @@ def _invert_factor(matrix: Floats, ridge: Floats, threads: int) -> None:
     def join(band: slice) -> None:
         between[band] = -second[band, : band.stop] @ coefficients[:, : band.stop].T
 
-    _invert_factor(first, ridge[:half], threads)
+    head = _invert_factor(first, ridge[:half], threads)
     _each_band(whiten, half, threads)
     _each_band(condition, rest, threads)
-    _invert_factor(second, ridge[half:], threads)
+    tail = _invert_factor(second, ridge[half:], threads)
     _each_band(regress, half, threads)
     _each_band(join, rest, threads)
     coefficients[:] = 0
+    return np.append(head, tail)
 
 
-def _gram(pieces: Iterator[Array], size: int, threads: int) -> Floats:
-    """The lower triangle of the sum of piece.T @ piece."""
-    gram = np.zeros((size, size))
+def _add_squares(gram: Array, pieces: Iterator[Array], threads: int) -> None:
+    """Adds each piece.T @ piece to the lower triangle."""
     for piece in pieces:
 
         def add(rows: slice, piece: Array = piece) -> None:
@@ -73,8 +77,7 @@ def _gram(pieces: Iterator[Array], size: int, threads: int) -> Floats:
             gram[rows, : rows.start] += band.T @ piece[:, : rows.start]
             gram[rows, rows] += band.T @ band
 
-        _each_band(add, size, threads)
-    return gram
+        _each_band(add, len(gram), threads)
 
 
 def _squared_norms(factor: Array, vectors: Array) -> Floats:
@@ -86,68 +89,101 @@ def _squared_norms(factor: Array, vectors: Array) -> Floats:
     return norms
 
 
-def _packed_gram(problem: Problem, tau: Floats) -> Floats:
-    """The lower triangle of Σ g gᵀ / τ, summed over centred calls and then rid of covariates."""
-    gram, variances = np.zeros((problem.n, problem.n)), (problem.variances > 0) / tau
+def _add_packed_squares(gram: Array, problem: Problem, variances: Floats) -> None:
+    """Σ variance · g gᵀ in the lower triangle: over centred calls, and then rid of covariates."""
 
     def add(rows: slice) -> None:
         for panel in problem.panels:
             scaled = panel.of_samples(rows)
             scaled *= variances[panel.first :][: len(panel), None].astype(np.float32)
-            gram[rows, : rows.stop] += panel.combine(scaled, rows=rows.stop).T
-        gram[: rows.start, rows] = gram[rows, : rows.start].T
+            gram[: rows.stop, rows] += panel.combine(scaled, rows=rows.stop)
+        gram[rows, : rows.start] = gram[: rows.start, rows].T
 
     for_each(add, slices(problem.n, _BAND)[::-1], problem.threads)
-    basis = problem.basis
+    basis = problem.basis.astype(gram.dtype)
     image = gram @ basis
     image -= basis @ (basis.T @ image) / 2
+    left, right = np.hstack([basis, image]), np.hstack([image, basis])
 
     def adjust(rows: slice) -> None:
-        gram[rows] -= np.hstack([basis[rows], image[rows]]) @ np.hstack([image, basis]).T
+        gram[rows, : rows.stop] -= left[rows] @ right[: rows.stop].T
 
     _each_band(adjust, problem.n, problem.threads)
-    return gram
 
 
-def _packed_norms(problem: Problem, factor: Array) -> Floats:
-    """`_squared_norms` of the genotypes, each being its centred calls less their fitted part."""
-    basis = problem.basis.astype(np.float32)
-    image = factor @ basis
+def _people_factor(problem: Problem, tau: Floats, weights: Floats) -> tuple[Array, Floats]:
+    """The M with MᵀM = (I + W½ K W½)⁻¹ for K = Σ g gᵀ / τ, and the diagonal of I − MᵀM."""
+    n, threads = problem.n, problem.threads
+    trace = weights.sum() * (problem.variances @ (1 / tau))
+    factor = np.zeros((n, n), np.float32 if trace < _SINGLE_TRACE else np.float64)
+    if problem.calls.has_dosages:
+        deviation = (tau**-0.5).astype(np.float32)[:, None]
+        pieces = (problem.rows(rows) * deviation[rows] for rows in chunks_of(problem.p, n))
+        _add_squares(factor, pieces, threads)
+    else:
+        _add_packed_squares(factor, problem, (problem.variances > 0) / tau)
+    root = np.sqrt(weights).astype(factor.dtype)
+
+    def weigh(rows: slice) -> None:
+        factor[rows, : rows.stop] *= root[rows, None] * root[: rows.stop]
+
+    _each_band(weigh, n, threads)
+    diagonal = _invert_factor(factor, np.ones(n), threads)
+    # A person of next to no weight has a leverage that single precision would lose beside 1.
+    np.fill_diagonal(factor, 0)
+    leverage = 1 - diagonal**2 - np.einsum("ij,ij->j", factor, factor)
+    np.fill_diagonal(factor, diagonal)
+    return factor, leverage
+
+
+def _information(problem: Problem, whitener: Singles, whitened: Floats, fitting: Floats) -> Floats:
+    """min over a of |whitener (g − covariates a)|² + precision |a|², for each variant's g.
+
+    `whitened` is whitener @ covariates, and the best a is g @ `fitting`.
+    """
+    image = whitened.astype(np.float32)
+
+    def of_dosages(rows: slice) -> Floats:
+        genotypes = problem.rows(rows)
+        best = genotypes @ fitting
+        genotypes -= best @ problem.covariates.T
+        cost: Floats = COVARIATE_PRECISION * np.vecdot(best, best)
+        return _squared_norms(whitener, genotypes) + cost
+
+    # Centred calls differ from g by a fit on the covariates, which must go as well.
+    of_centred = problem.without_covariates(fitting.T).T
+    regressions = np.hstack([of_centred, of_centred + problem.projector.T]).astype(np.float32)
 
     def of_panel(panel: Panel) -> Floats:
-        norms, loadings = np.zeros(len(panel)), panel.times(basis)
+        best, loadings = np.hsplit(panel.times(regressions), 2)
+        norms: Floats = COVARIATE_PRECISION * np.vecdot(best, best).astype(np.float64)
         for rows in slices(problem.n, _BAND):
-            product = panel.times(factor[rows, : rows.stop].T)
-            product -= loadings @ image[rows].T
+            product = panel.times(whitener[rows, : rows.stop].T)
+            product -= np.dot(loadings, image[rows].T)
             norms += np.vecdot(product, product)
         return norms
 
-    norms = np.concatenate(list(ordered_map(of_panel, problem.panels, problem.threads)))
-    return np.where(problem.variances > 0, norms, 0)
+    if problem.calls.has_dosages:
+        parts = ordered_map(of_dosages, chunks_of(problem.p, problem.n), problem.threads)
+    else:
+        parts = ordered_map(of_panel, problem.panels, problem.threads)
+    return np.where(problem.variances > 0, np.concatenate(list(parts)), 0)
 
 
 def _exact_by_people(problem: Problem, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The share of each site's variance that the rest explains, from an n × n matrix."""
-    root, deviation = np.sqrt(weights), (tau**-0.5).astype(np.float32)[:, None]
-    chunks, packed = chunks_of(problem.p, problem.n), not problem.calls.has_dosages
-    pieces = (problem.rows(rows) * deviation[rows] for rows in chunks)
-    factor = _packed_gram(problem, tau) if packed else _gram(pieces, problem.n, problem.threads)
+    """The share of each site's variance that the rest explains, from an n × n matrix.
 
-    def weigh(rows: slice) -> None:
-        factor[rows] += problem.covariates[rows] @ problem.covariates.T / COVARIATE_PRECISION
-        factor[rows] *= np.outer(root[rows], root)
-
-    _each_band(weigh, problem.n, problem.threads)
-    _invert_factor(factor, np.ones(problem.n), problem.threads)
-    leverage = 1 - np.einsum("ij,ij->j", factor, factor)
-    factor *= root
-    singles = factor.astype(np.float32)
-    if packed:
-        return _packed_norms(problem, singles) / tau, leverage
-    norms = ordered_map(
-        lambda rows: _squared_norms(singles, problem.rows(rows)), chunks, problem.threads
-    )
-    return np.concatenate(list(norms)) / tau, leverage
+    The covariates' wide prior would spoil its condition, so they join by Woodbury's identity.
+    """
+    factor, leverage = _people_factor(problem, tau, weights)
+    root = np.sqrt(weights)[:, None]
+    whitened = factor @ (root * problem.covariates).astype(factor.dtype)
+    solved, whitened = factor.T @ whitened, whitened.astype(np.float64)
+    gain = solved @ np.linalg.inv(whitened.T @ whitened + COVARIATE_PRECISION * np.eye(problem.q))
+    factor *= root.T.astype(factor.dtype)
+    whitener = factor.astype(np.float32, copy=False)
+    information = _information(problem, whitener, whitened, root * gain)
+    return information / tau, leverage + np.vecdot(gain, solved)
 
 
 def _weighted_people(problem: Problem, weights: Floats, people: slice) -> Floats:
@@ -160,7 +196,8 @@ def covariance_factor(problem: Problem, tau: Floats, weights: Floats) -> Floats:
     """MᵀM is the covariance of (β, a). Strong LD makes it nearly singular, hence the doubles."""
     size = problem.p + problem.q
     pieces = (_weighted_people(problem, weights, people) for people in chunks_of(problem.n, size))
-    factor = _gram(pieces, size, problem.threads)
+    factor = np.zeros((size, size))
+    _add_squares(factor, pieces, problem.threads)
     _invert_factor(factor, np.append(tau, np.full(problem.q, COVARIATE_PRECISION)), problem.threads)
     return factor
 
@@ -178,7 +215,7 @@ def _exact_by_variants(problem: Problem, tau: Floats, weights: Floats) -> tuple[
 
 
 def odds(share: Floats) -> Floats:
-    share = np.clip(share, _LEAST_INFORMATION, _MOST_LEVERAGE)
+    share = np.minimum(np.maximum(share, _LEAST_INFORMATION), _MOST_LEVERAGE)
     return share / (1 - share)
 
 

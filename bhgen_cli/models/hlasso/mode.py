@@ -26,6 +26,8 @@ _MAX_NEWTON_STEPS = 100
 _MAX_SWEEPS = 2000
 # Log likelihood left to gain: along the path, and at the chosen point.
 _ROUGH, _FINE = 1e-3, 1e-10
+# When one variant must join the working set, so do all under this share of the pressure needed.
+_NEAR = 0.8
 _COPY_R2 = 1 - 1e-9
 
 
@@ -49,72 +51,71 @@ class _Lasso:
         self.problem, self.penalties = problem, penalties
         self.working: Ints = np.empty(0, np.int64)
         self.rows = np.ascontiguousarray(problem.covariates.T)
-        self.values = fit_null(problem.covariates, problem.trait, problem.binary).coefficients
-        self._copies = np.zeros(problem.p, np.bool_)
+        self.move_to(fit_null(problem.covariates, problem.trait, problem.binary).coefficients)
+        self._waiting = np.ones(problem.p, np.bool_)
         self._gram: Floats | None = None
         self.pressure = self._pressure()
 
-    def loss(self, predictor: Floats) -> float:
+    def move_to(self, values: Floats) -> None:
+        self.values, trait, predictor = values, self.problem.trait, values @ self.rows
         if self.problem.binary:
-            return -logistic_log_likelihood(self.problem.trait, predictor)
-        return float(np.sum((self.problem.trait - predictor) ** 2) / 2)
-
-    def _residuals(self, predictor: Floats) -> Floats:
-        return self.problem.trait - (expit(predictor) if self.problem.binary else predictor)
+            self._residuals = trait - expit(predictor)
+            self.loss = -logistic_log_likelihood(trait, predictor)
+        else:
+            self._residuals = trait - predictor
+            self.loss = float(self._residuals @ self._residuals / 2)
 
     def _pressure(self) -> Floats:
         """The t below which each variant would leave zero."""
-        slopes = self.problem.score(self._residuals(self.values @ self.rows))
-        return np.abs(slopes[: self.problem.p]) / self.penalties
+        return np.abs(self.problem.score(self._residuals)[: self.problem.p]) / self.penalties
 
-    def _admit(self, threshold: float) -> bool:
-        """Adds variants under more pressure. Of exact copies, the least penalised enters."""
-        wanted = (self.pressure > threshold) & ~self._copies
-        wanted[self.working] = False
-        new = np.flatnonzero(wanted)
-        if not len(new):
+    def _admit(self, scale: float) -> bool:
+        """Adds variants if any would leave zero. Of exact copies, the least penalised enters."""
+        if not np.any(self.pressure[self._waiting] > scale):
             return False
+        new = np.flatnonzero(self._waiting & (self.pressure > _NEAR * scale))
         new = new[np.argsort(self.penalties[new], kind="stable")]
-        rows = np.vstack([self.rows, self.problem.rows(new)])
-        squares, old = np.einsum("jn,jn->j", rows, rows), len(self.rows)
+        self._waiting[new] = False
+        rows, old = np.vstack([self.rows, self.problem.rows(new)]), len(self.rows)
+        squares = np.vecdot(rows, rows)
         same = (rows[old:] @ rows.T) ** 2 > _COPY_R2 * np.outer(squares[old:], squares)
         fresh = ~np.tril(same, old - 1).any(axis=1)
-        self._copies[new[~fresh]] = True
         self.working = np.append(self.working, new[fresh])
-        self.rows = rows[np.append(np.ones(old, np.bool_), fresh)]
+        self.rows = rows if fresh.all() else np.delete(rows, old + np.flatnonzero(~fresh), axis=0)
         self.values = np.append(self.values, np.zeros(fresh.sum()))
         self._gram = None
         return True
 
-    def _curvature(self, predictor: Floats) -> Floats:
-        rows = self.rows
+    def _curvature(self) -> Floats:
+        """It only steers the steps, so single precision does."""
+        rows = self.rows.astype(np.float32)
         if self.problem.binary:
-            rows = rows * np.sqrt(expit(predictor) * expit(-predictor) + 1e-10)
-        return rows @ rows.T
+            chance = self.problem.trait - self._residuals
+            rows *= np.sqrt(chance * (1 - chance) + 1e-10).astype(np.float32)
+        return (rows @ rows.T).astype(np.float64)
 
     def _descend(self, scale: float, tolerance: float) -> None:
         penalties = np.append(np.zeros(self.problem.q), scale * self.penalties[self.working])
-        predictor = self.values @ self.rows
-        objective = self.loss(predictor) + penalties @ np.abs(self.values)
+        objective = self.loss + penalties @ np.abs(self.values)
         for taken in range(_MAX_NEWTON_STEPS):
             if self._gram is None or (self.problem.binary and taken % 4 == 3):
-                self._gram = self._curvature(predictor)
-            slope = self.rows @ self._residuals(predictor)
+                self._gram = self._curvature()
+            slope, start = self.rows @ self._residuals, self.values
             values = coordinate_descent(
-                self._gram, slope, penalties, self.values, tolerance / 1000, _MAX_SWEEPS
+                self._gram, slope, penalties, start, tolerance / 1000, _MAX_SWEEPS
             )
             for _ in range(40):
-                predictor = values @ self.rows
-                gain = objective - self.loss(predictor) - penalties @ np.abs(values)
+                self.move_to(values)
+                gain = objective - self.loss - penalties @ np.abs(values)
                 if gain > -tolerance:
                     break
-                values = (values + self.values) / 2
-            self.values, objective = values, objective - gain
+                values = (values + start) / 2
+            objective -= gain
             if gain < tolerance:
                 return
 
     def solve(self, scale: float, tolerance: float) -> None:
-        self._admit(0.9 * scale)
+        self._admit(scale)
         while True:
             self._descend(scale, tolerance)
             self.pressure = self._pressure()
@@ -133,7 +134,7 @@ def _complexity(k: int, problem: Problem, gamma: float) -> float:
 
 
 def _rate(lasso: _Lasso, scale: float, gamma: float) -> Mode:
-    problem, effects, loss = lasso.problem, lasso.effects(), lasso.loss(lasso.values @ lasso.rows)
+    problem, effects, loss = lasso.problem, lasso.effects(), lasso.loss
     if not problem.binary:
         loss = problem.n / 2 * math.log(max(2 * loss / problem.n, 1e-12))
     return Mode(effects, scale, loss + _complexity(int(np.count_nonzero(effects)), problem, gamma))
@@ -157,6 +158,6 @@ def select_mode(problem: Problem, penalties: Floats, gamma: float) -> Mode:
             break
     if not best.size:
         return best
-    lasso.values = np.pad(values, (0, len(lasso.values) - len(values)))
+    lasso.move_to(np.pad(values, (0, len(lasso.values) - len(values))))
     lasso.solve(best.scale, _FINE)
     return _rate(lasso, best.scale, gamma)

@@ -1,19 +1,15 @@
 """The data of one fit, arranged so that the algebra is well conditioned."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
 from bhgen_cli.arrays import Floats, Ints, Singles
 from bhgen_cli.genotypes import GenotypeBlock
-from bhgen_cli.kernels.coded_products import Codes
-from bhgen_cli.models.panels import DOSAGE_LEVELS, Panel, coded, panels_of
+from bhgen_cli.models.codes import Products, coded
+from bhgen_cli.models.panels import Panel, panels_of
 from bhgen_cli.parallel import ordered_map, slices
-
-Result = TypeVar("Result")
 
 LOGISTIC_VARIANCE = np.pi**2 / 3
 # The prior precision of a covariate. It matters only where a covariate separates the classes.
@@ -43,7 +39,8 @@ class Problem:
     it was. A quantitative trait is a residual too, in units of `unit`, its own deviation.
     `loadings` [p, q] and `baseline` [q] are the regressions that were taken out, and
     `prior_centre` is the prior mean of π₀ in those units. `variances` [p] are the residuals', and
-    `grams` [blocks, BLOCK, BLOCK] their products. `basis` spans the covariates.
+    `grams` [blocks, BLOCK, BLOCK] their products. `basis` spans the covariates, and
+    `projector` [q, n] regresses on them.
     """
 
     calls: GenotypeBlock
@@ -56,6 +53,7 @@ class Problem:
     variances: Floats
     grams: Floats
     basis: Floats
+    projector: Floats
     prior_centre: float
     threads: int
 
@@ -63,14 +61,14 @@ class Problem:
     def of(
         calls: GenotypeBlock, covariates: Floats, trait: Floats, binary: bool, threads: int = 1
     ) -> "Problem":
-        p, n, projector = len(calls), len(trait), np.linalg.pinv(covariates).T
+        p, n, projector = len(calls), len(trait), np.linalg.pinv(covariates).astype(np.float64)
         loadings, variances = np.empty((p, covariates.shape[1])), np.empty(p)
         grams = np.zeros((-(-p // BLOCK), BLOCK, BLOCK))
 
         def residualise(index: int) -> float:
             rows = slice(index * BLOCK, (index + 1) * BLOCK)
             counts = calls.take(rows).dense(np.float64)
-            loadings[rows] = counts @ projector
+            loadings[rows] = counts @ projector.T
             total = np.vecdot(counts, counts) / n - counts.mean(axis=1) ** 2
             counts -= np.dot(loadings[rows], covariates.T)
             gram = counts @ counts.T
@@ -82,7 +80,7 @@ class Problem:
         centre = -0.5 * np.log(2 * sum(ordered_map(residualise, range(len(grams)), threads)))
         baseline, unit = np.zeros(covariates.shape[1]), 1.0
         if not binary:
-            baseline = trait @ projector
+            baseline = projector @ trait
             residuals = trait - covariates @ baseline
             unit = float(residuals.std())
             centre += np.log(trait.std() / unit)
@@ -91,7 +89,7 @@ class Problem:
         return Problem(
             calls,
             covariates,
-            trait,
+            np.ascontiguousarray(trait, np.float64),
             binary,
             unit,
             loadings,
@@ -99,6 +97,7 @@ class Problem:
             variances,
             grams,
             basis,
+            projector,
             centre,
             threads,
         )
@@ -141,29 +140,23 @@ class Problem:
         return self.genotypes[rows] / lengths[:, None]
 
     @cached_property
-    def _codes(self) -> list[tuple[slice, Codes]]:
+    def _codes(self) -> Products:
         chunks = chunks_of(self.p, self.n, _CODED_ENTRIES)
-        return [(rows, coded(self.calls.take(rows))) for rows in chunks]
+        return coded(self.calls, self.variances > 0, chunks, self.threads)
 
-    @cached_property
-    def _per_code(self) -> Floats:
-        return (self.variances > 0) / (DOSAGE_LEVELS if self.calls.has_dosages else 1.0)
-
-    def _each_code(self, function: Callable[[slice, Codes], Result]) -> Iterator[Result]:
-        return ordered_map(lambda part: function(*part), self._codes, self.threads)
-
-    def _residual(self, values: Floats) -> Floats:
-        return values - self.basis @ (values @ self.basis)
+    def without_covariates(self, values: Floats) -> Floats:
+        """Residuals, along the last axis."""
+        return values - values @ self.covariates @ self.projector
 
     def predict(self, coefficients: Floats) -> Floats:
         """The linear predictor of (β, a)."""
-        effects, total = coefficients[: self.p] * self._per_code, np.zeros(self.n)
-        for values in self._each_code(lambda rows, codes: codes.combine(effects[rows])):
-            total += values
-        return self._residual(total) + self.covariates @ coefficients[self.p :]
+        p = self.p
+        genetic = self._codes.combine(coefficients[:p])
+        # With a single covariate, `dot` is several times faster than `@`.
+        fixed: Floats = np.dot(self.covariates, coefficients[p:] - np.dot(self.projector, genetic))
+        return genetic + fixed
 
     def score(self, residuals: Floats) -> Floats:
         """The product of each variant, then each covariate, with `residuals`."""
-        singles = self._residual(residuals).astype(np.float32)
-        scores = np.concatenate(list(self._each_code(lambda _, codes: codes.times(singles))))
-        return np.append(scores * self._per_code, residuals @ self.covariates)
+        along = np.dot(residuals, self.covariates)
+        return np.concatenate([self._codes.times(residuals - np.dot(along, self.projector)), along])

@@ -13,7 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from bhgen_cli.arrays import Floats
-from bhgen_cli.kernels.hlasso_sites import laplace_moments, logistic_derivatives
+from bhgen_cli.kernels.hlasso_mixer import Mixer
+from bhgen_cli.kernels.hlasso_sites import (
+    cavity_changes,
+    laplace_moments,
+    logistic_derivatives,
+    match_sites,
+)
 from bhgen_cli.mcmc.chains import Progress
 from bhgen_cli.models.hlasso.problem import COVARIATE_PRECISION, LOGISTIC_VARIANCE, Problem
 from bhgen_cli.models.hlasso.variances import Variances
@@ -23,11 +29,6 @@ _MAX_PASSES = 30
 _SLOW_SOLVE, _MAX_SOLVER_STEPS = 30, 500
 # Each iteration only shrinks the residual of the means by this, since the sites will move again.
 _REDUCTION = 0.3
-_MEMORY = 6
-# Far from zero, neither a Laplace prior nor a logistic term has any curvature.
-_LEAST_SITE, _LEAST_WEIGHT = 1e-3, 1e-6
-# Variants in LD that all shed their precision at once would leave the Gaussian improper.
-_GREATEST_FALL = 0.6
 
 
 @dataclass(frozen=True)
@@ -71,50 +72,7 @@ class Cavities:
 
     def change_from(self, other: "Cavities") -> Floats:
         """Free of units."""
-        predictors = (self.mean - other.mean) / np.sqrt(1 + self.variance)
-        return np.concatenate(
-            [self.z - other.z, predictors, np.log(self.precision / other.precision)]
-        )
-
-
-class _Mixer:
-    """Anderson's method: moves to the blend of recent sites that best cancels their steps.
-
-    It steadies the swings of variants in LD and hastens the slow directions. `changes` holds the
-    last few differences between rounds, of the sites and of their steps, in no order.
-    """
-
-    def __init__(self, sites: Floats) -> None:
-        self.changes, self.rounds = np.empty((2, _MEMORY, *sites.shape)), 0
-        self.last = sites, sites
-        self.damping, self.last_size = 0.8, np.inf
-
-    def next(self, sites: Floats, matched: Floats, means: Floats, precisions: Floats) -> Floats:
-        """`means` and `precisions` are the Gaussian's, and give the steps their scale."""
-        units = 1 / np.array([precisions, np.sqrt(precisions)])
-
-        def scaled(steps: Floats) -> Floats:
-            rows: Floats = steps * units
-            rows[:, 1] -= steps[:, 0] * (means * units[1])
-            return rows.reshape(len(rows), -1)
-
-        step = matched - sites
-        (wanted,) = scaled(step[None])
-        size = float(np.sqrt(wanted @ wanted))
-        if size > 1.5 * self.last_size:
-            self.rounds, self.damping = 0, max(0.8 * self.damping, 0.3)
-        move = self.damping * step
-        if self.rounds:
-            of_sites, of_steps = self.changes[:, : self.rounds]
-            slot = (self.rounds - 1) % _MEMORY
-            of_sites[slot], of_steps[slot] = sites - self.last[0], step - self.last[1]
-            rows = scaled(of_steps)
-            gram = rows @ rows.T
-            blend = np.linalg.lstsq(gram + 1e-6 * np.diag(gram.diagonal()), rows @ wanted)[0]
-            for changes, weight in (of_sites, 1), (of_steps, self.damping):
-                move -= (weight * blend @ changes.reshape(len(blend), -1)).reshape(move.shape)
-        self.last, self.last_size, self.rounds = (sites, step), size, self.rounds + 1
-        return np.asarray(sites + move / np.maximum(1, -move[0] / (_GREATEST_FALL * sites[0])))
+        return cavity_changes(self.precision, self.shift, other.precision, other.shift, self.p)
 
 
 class Propagation:
@@ -153,25 +111,14 @@ class Propagation:
         return self.sites[0, self.problem.p :]
 
     def _matched(self) -> Floats:
-        """The sites that give each cavity the moments that its true factor would."""
-        cavities, p = self.cavities, self.problem.p
-        matched = self.sites.copy()
-        _, mean, variance, _ = cavities.tilted(self.penalties)
-        tau = (1 / variance - 1) * cavities.precision[:p]
-        matched[0, :p] = tau = np.maximum(tau, _LEAST_SITE * cavities.precision[:p])
-        matched[1, :p] = (
-            mean * cavities.errors * (tau + cavities.precision[:p]) - cavities.shift[:p]
-        )
-        if self.problem.binary:
-            sign, variance = 2 * self.problem.trait - 1, cavities.variance
-            slope, curvature = logistic_derivatives(sign * cavities.mean, variance)
-            weights = curvature / (1 - curvature * variance)
-            matched[0, p:] = weights = np.maximum(weights, _LEAST_WEIGHT / (1 + variance))
-            matched[1, p:] = sign * slope + weights * (cavities.mean + variance * sign * slope)
+        """The likelihood of a quantitative trait is its own site."""
+        cavities, matched = self.cavities, self.sites.copy()
+        cases = self.problem.trait if self.problem.binary else np.empty(0)
+        match_sites(cavities.precision, cavities.shift, self.penalties, cases, matched)
         return matched
 
     def _ridge(self) -> Floats:
-        return np.append(self.tau, np.full(self.problem.q, COVARIATE_PRECISION))
+        return np.concatenate([self.tau, [COVARIATE_PRECISION] * self.problem.q])
 
     def solve(self, residual: Floats, reduction: float) -> tuple[Floats, Floats]:
         """The Gaussian's covariance times a vector over (β, a), and the result's predictor."""
@@ -197,7 +144,7 @@ class Propagation:
         return solution, predictor
 
     def _means(self) -> Floats:
-        return np.append(self.coefficients[: self.problem.p], self._predictor)
+        return np.concatenate([self.coefficients[: self.problem.p], self._predictor])
 
     def _update_cavities(self) -> None:
         problem, p = self.problem, self.problem.p
@@ -207,14 +154,14 @@ class Propagation:
         residual[:p] += self.sites[1, :p]
         step, along = self.solve(residual, _REDUCTION)
         self.coefficients, self._predictor = self.coefficients + step, self._predictor + along
-        precision = np.append(precision, 1 / variance)
+        precision = np.concatenate([precision, 1 / variance])
         shift = (precision + self.sites[0]) * self._means() - self.sites[1]
         self.cavities = Cavities(precision, shift, p)
         self.iterations += 1
         self._advance(1)
 
     def _settle(self, tolerance: float) -> bool:
-        mixer = _Mixer(self.sites)
+        mixer = Mixer(self.sites.shape[1])
         self._update_cavities()
         for _ in range(_MAX_ITERATIONS):
             before = self.cavities
@@ -223,7 +170,7 @@ class Propagation:
             self._update_cavities()
             change = self.cavities.change_from(before)
             largest = max(np.abs(change).max(), mixer.last_size)
-            if np.sqrt(np.mean(change**2)) < tolerance and largest < 100 * tolerance:
+            if change @ change < len(change) * tolerance**2 and largest < 100 * tolerance:
                 return True
         return False
 

@@ -8,7 +8,7 @@ are needed, and not where those lead.
 import numpy as np
 
 from bhgen_cli.arrays import Array, Floats
-from bhgen_cli.kernels.hlasso_linear import inverse_factors, times_inverses
+from bhgen_cli.kernels.hlasso_linear import inverse_factors, invert_blocks, times_inverses
 from bhgen_cli.kernels.hlasso_sites import balanced_spread
 from bhgen_cli.models.hlasso.exact import covariance_factor, exact_cavities, odds
 from bhgen_cli.models.hlasso.problem import BLOCK, COVARIATE_PRECISION, Problem
@@ -57,49 +57,45 @@ class Variances:
         blocked.ravel()[: len(values)] = values
         return blocked
 
-    def _block_weights(self, weights: Floats) -> Floats:
-        """The average weight of a person once the other blocks count as noise."""
-        damped = weights / (1 + weights * self.spread)
-        own = self._shares * self.spread * (damped @ damped) / damped.sum()
-        return np.asarray(damped.mean() / (1 - own))
+    def _damped(self, weights: Floats) -> Floats:
+        """Each person's weight once the variants count as noise."""
+        return weights / (1 + weights * self.spread)
 
-    def _block_precisions(self, tau: Floats, block_weights: Floats) -> Floats:
+    def _block_precisions(self, tau: Floats, damped: Floats) -> Floats:
+        """Relative to the mean of `damped`. A block's own variants are no noise to it."""
+        total = damped.sum()
+        mean = total / len(damped)
+        block_weights = mean / (1 - self._shares * (self.spread * (damped @ damped) / total))
         ridges = self._blocked(tau, 1)
         variances, self._factors = np.empty_like(ridges), np.empty_like(self._factors)
 
         def invert(blocks: slice) -> None:
-            scaled = self._grams[blocks] * block_weights[blocks, None, None]
-            factors = inverse_factors(scaled, ridges[blocks])
-            variances[blocks] = np.einsum("bij,bij->bj", factors, factors)
-            self._factors[blocks] = factors
+            given = self._grams[blocks], block_weights[blocks], ridges[blocks]
+            invert_blocks(*given, self._factors[blocks], variances[blocks])
 
         groups = slices(len(ridges), _GROUP_ENTRIES // self._grams[0].size)
         for_each(invert, groups, self.problem.threads)
-        return tau * odds(1 - tau * variances.ravel()[: len(tau)])
+        return np.asarray(tau * odds(1 - tau * variances.ravel()[: len(tau)]) / mean)
 
-    def _balance(self, tau: Floats, weights: Floats, precisions: Floats) -> Floats:
-        """Sets the spread so that people and variants agree on the degrees of freedom."""
-        relative = precisions / np.mean(weights / (1 + weights * self.spread))
-        free = 1 - self.problem.q / self.problem.n
-        self.spread = balanced_spread(weights, tau / relative, free, self.spread)
-        precisions = relative * float(np.mean(weights / (1 + weights * self.spread)))
-        explained = precisions / (precisions + tau)
-        self._shares = self._blocked(explained, 0).sum(axis=1) / explained.sum()
-        return precisions
-
-    def _from_covariates(self, weights: Floats) -> Floats:
-        covariates, ridge = self.problem.covariates, COVARIATE_PRECISION * np.eye(self.problem.q)
-        self._covariate_covariance = np.linalg.inv((covariates.T * weights) @ covariates + ridge)
-        damped = weights / (1 + weights * self.spread)
-        covariance = np.linalg.inv((covariates.T * damped) @ covariates + ridge)
-        self.covariate_variances = covariance.diagonal().astype(np.float64)
-        return odds(damped * np.einsum("nq,nq->n", covariates @ covariance, covariates)) / damped
+    def _from_covariates(self, weights: Floats, damped: Floats) -> Floats:
+        covariates = self.problem.covariates
+        grams = np.array([np.dot(covariates.T * each, covariates) for each in (weights, damped)])
+        plain, noisy = inverse_factors(grams, np.full(grams.shape[:2], COVARIATE_PRECISION))
+        self._covariate_covariance = np.dot(plain.T, plain)
+        self.covariate_variances = np.square(noisy).sum(axis=0)
+        return odds(damped * np.square(np.dot(noisy, covariates.T)).sum(axis=0)) / damped
 
     def cavities(self, tau: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        """ρ and v."""
-        precisions = self._block_precisions(tau, self._block_weights(weights))
-        precisions = self._balance(tau, weights, precisions)
-        variances = self.spread + self._from_covariates(weights)
+        """ρ and v. The spread makes people and variants agree on the degrees of freedom."""
+        n, q = self.problem.n, self.problem.q
+        relative = self._block_precisions(tau, self._damped(weights))
+        self.spread = balanced_spread(weights, tau / relative, 1 - q / n, self.spread)
+        damped = self._damped(weights)
+        precisions = relative * (damped.sum() / n)
+        explained = self._blocked(precisions / (precisions + tau), 0)
+        shares = np.dot(explained, np.ones(explained.shape[1]))
+        self._shares = shares / shares.sum()
+        variances = self.spread + self._from_covariates(weights, damped)
         return precisions * self._precision_ratio, variances * self._variance_ratio
 
     def calibrate(self, tau: Floats, weights: Floats) -> float:
@@ -124,6 +120,4 @@ class Variances:
         """Roughly the covariance times a vector over (β, a)."""
         if self._whole_factor is not None:
             return (self._whole_factor @ residual) @ self._whole_factor
-        p = self.problem.p
-        effects = times_inverses(self._factors, residual[:p])
-        return np.concatenate([effects, self._covariate_covariance @ residual[p:]])
+        return times_inverses(self._factors, self._covariate_covariance, residual)

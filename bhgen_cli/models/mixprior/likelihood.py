@@ -14,8 +14,8 @@ import numpy as np
 from bhgen_cli.arrays import Array, Bools, Bytes, Floats, Ints, Singles
 from bhgen_cli.genotypes import GenotypeBlock
 from bhgen_cli.kernels import mixprior_linear, mixprior_logistic, mixprior_sums
+from bhgen_cli.models.codes import coded_calls
 from bhgen_cli.models.mixprior.curves import Curves
-from bhgen_cli.models.panels import coded_calls
 from bhgen_cli.models.regression import NullFit, fit_null, has_long_tails, independent_columns
 from bhgen_cli.models.shuffled_sum import ShuffledSum
 from bhgen_cli.models.special import neg_log10_p_from_z
@@ -187,9 +187,9 @@ class LinearNull:
             centred = _centred_classes(sums[:, :-1, 0])
             crossed = (centred[:, None] @ sums[:, :-1, 1:])[:, 0]
             return crossed, np.vecdot(sums[:, :-1, 0], centred**2) - blur
-        codes = coded_calls(calls.values, calls.counts, len(self.basis))
+        codes = coded_calls(calls.values, calls.counts, len(self.basis), np.ones(len(calls.counts)))
         # The other columns are orthogonal to the intercept, so they centre the genotype themselves.
-        columns = self.basis[:, 1:].T.astype(np.float32, order="C")
+        columns = np.ascontiguousarray(self.basis[:, 1:].T)
         crossed = np.column_stack([np.zeros(len(calls.counts)), *map(codes.times, columns)])
         return crossed, np.vecdot(calls.counts[:, :3], _centred_classes(calls.counts[:, :3]) ** 2)
 

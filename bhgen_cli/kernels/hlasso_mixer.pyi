@@ -1,0 +1,6 @@
+from bhgen_cli.arrays import Floats
+
+class Mixer:
+    last_size: float
+    def __init__(self, m: int) -> None: ...
+    def next(self, sites: Floats, matched: Floats, means: Floats, precisions: Floats) -> Floats: ...

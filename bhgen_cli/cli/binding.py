@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from bhgen_cli.cli.run import Run, RunOptions
 from bhgen_cli.errors import UsageError
@@ -23,6 +24,29 @@ from bhgen_cli.options import Option
 # One of these on the command line replaces any of them in a config.
 _GENOTYPE_FLAGS = ("vcf", "bfile", "pfile")
 _METAVARS = {Path: "FILE", int: "N", float: "X", bool: " "}
+_TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True)
+_TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "off", "0"), False)
+
+
+class _TextCommand(TyperCommand):
+    """Hands over only the options that were typed, as text.
+
+    typer would convert them with pydantic, which takes a fifth of the start-up to import.
+    """
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        typed, unexpected, _ = self.make_parser(ctx).parse_args(list(args))
+        if "help" in typed or unexpected or ctx.resilient_parsing:
+            return super().parse_args(ctx, args)
+        ctx.params = typed
+        return []
+
+
+def _whole_number(word: str) -> int:
+    """As 1000, 1000.0 or 1e3."""
+    if not float(word).is_integer():
+        raise ValueError(word)
+    return int(word) if word.strip().isdecimal() else int(float(word))
 
 
 @dataclass(frozen=True)
@@ -48,8 +72,6 @@ class _Flag:
             metavar=self.option.metavar or _METAVARS.get(self.item_type),
             show_default=",".join(default) if shown and self.is_tuple else shown,
             rich_help_panel=self.panel,
-            case_sensitive=False,
-            readable=False,
         )
         return _keyword(self.name, Annotated[kind | None, declared], default)
 
@@ -66,17 +88,27 @@ class _Flag:
 
     def parse(self, value: Any) -> Any:
         if not self.is_tuple:
-            return self._checked(value)
-        items = [str(item) for item in value or ()]
+            return None if value is None else self._converted(str(value))
+        words = [str(item) for item in value]
         if self.item_type is not Path:
-            items = [part.strip() for item in items for part in item.split(",") if part.strip()]
+            words = [part.strip() for word in words for part in word.split(",") if part.strip()]
+        return tuple(map(self._converted, words))
+
+    def _converted(self, word: str) -> Any:
+        kind, choices = self.item_type, typing.get_args(self.item_type)
         try:
-            return tuple(self._checked(self.item_type(item)) for item in items)
-        except ValueError:
-            raise UsageError(f"{self.spelling} takes numbers separated by commas.") from None
+            if choices or kind is bool:
+                known = {choice.lower(): choice for choice in choices} or _TRUTHS
+                return known[word.lower()]
+            return self._checked(_whole_number(word) if kind is int else kind(word))
+        except (KeyError, ValueError):
+            number = "numbers separated by commas" if self.is_tuple else "a number"
+            plain = {bool: "true or false", int: "a whole number", float: number}
+            wanted = plain.get(kind) or f"one of {', '.join(choices)}"
+            raise UsageError(f"{self.spelling} takes {wanted}, not '{word}'.") from None
 
     def _checked(self, value: Any) -> Any:
-        if isinstance(value, bool) or not isinstance(value, int | float):
+        if not isinstance(value, int | float):
             return value
         o = self.option
         bounds = {"at least": o.at_least, "above": o.above, "at most": o.at_most, "below": o.below}
@@ -134,25 +166,21 @@ def _flags(group: type) -> list[_Flag]:
     return flags
 
 
-def _apply_config(flags: dict[str, _Flag], ctx: typer.Context, config: Path | None) -> Path | None:
-    if config and not ctx.resilient_parsing:
-        values = read_config(config, list(flags)).items()
-        ctx.default_map = {name: flags[name].from_config(value, config) for name, value in values}
-    return config
-
-
-def _resolve(flags: dict[str, _Flag], ctx: typer.Context, given: dict[str, Any]) -> dict[str, Any]:
-    values = {name: flag.parse(given[name]) for name, flag in flags.items()}
-    sources = {name: getattr(ctx.get_parameter_source(name), "name", "") for name in flags}
-    typed_genotypes = any(sources.get(name) == "COMMANDLINE" for name in _GENOTYPE_FLAGS)
-    for name, flag in flags.items():
-        paper = flag.option.paper
-        if given.get(f"no_{name}"):
-            values[name] = False
-        elif sources[name] == "DEFAULT" and values["preset"] == "paper" and paper is not None:
-            values[name] = paper
-        elif name in _GENOTYPE_FLAGS and typed_genotypes and sources[name] != "COMMANDLINE":
-            values[name] = ()
+def _resolve(flags: dict[str, _Flag], typed: dict[str, Any]) -> dict[str, Any]:
+    """The command line wins over a config, that over the preset, and that over the defaults."""
+    given: dict[str, Any] = {}
+    if "config" in typed:
+        config = Path(typed["config"])
+        replaced = _GENOTYPE_FLAGS if typed.keys() & _GENOTYPE_FLAGS else ()
+        for name, value in read_config(config, list(flags)).items():
+            if name not in replaced:
+                given[name] = flags[name].from_config(value, config)
+    given |= typed | {name: False for name in flags if f"no_{name}" in typed}
+    values = {name: flag.parse(given.get(name, flag.default)) for name, flag in flags.items()}
+    if values["preset"] == "paper":
+        for name, flag in flags.items():
+            if name not in given and flag.option.paper is not None:
+                values[name] = flag.option.paper
     return values
 
 
@@ -162,8 +190,8 @@ def _bind(module: types.ModuleType, words: tuple[str, ...]) -> Callable[..., int
     del groups["run"]
     flags = {flag.name: flag for group in (*groups.values(), RunOptions) for flag in _flags(group)}
 
-    def invoke(ctx: typer.Context, config: Path | None, **given: Any) -> int:
-        values = _resolve(flags, ctx, given)
+    def invoke(ctx: typer.Context, **_: Any) -> int:
+        values = _resolve(flags, ctx.params)
 
         def build(group: type) -> Any:
             return group(**{flag.name: values[flag.name] for flag in _flags(group)})
@@ -173,15 +201,10 @@ def _bind(module: types.ModuleType, words: tuple[str, ...]) -> Callable[..., int
         run = Run(" ".join(words), build(RunOptions), values)
         return run.execute(lambda: module.command(run, **{n: build(g) for n, g in groups.items()}))
 
-    def apply_config(ctx: typer.Context, config: Path | None) -> Path | None:
-        return _apply_config(flags, ctx, config)
-
     config = typer.Option(
         "--config",
         help="TOML file of options by their long names. The command line wins.",
         metavar="FILE",
-        is_eager=True,
-        callback=apply_config,
         rich_help_panel=RunOptions.__doc__,
     )
     parameters = [_keyword("ctx", typer.Context, inspect.Parameter.empty)]
@@ -196,9 +219,10 @@ def _bind(module: types.ModuleType, words: tuple[str, ...]) -> Callable[..., int
 def load_command(words: tuple[str, ...]) -> Any:
     """`merge` and `report` take arguments, so they declare themselves to typer directly."""
     module = importlib.import_module(f"bhgen_cli.cli.{'.'.join(words).replace('-', '_')}")
-    function = module.command if words[0] in ("merge", "report") else _bind(module, words)
+    declares_itself = words[0] in ("merge", "report")
+    function = module.command if declares_itself else _bind(module, words)
     app = typer.Typer(add_completion=False, rich_markup_mode="rich")
     paragraphs = (inspect.getdoc(module.command) or "").split("\n\n")
     unwrapped = "\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs)
-    app.command(words[-1], help=unwrapped)(function)
+    app.command(words[-1], cls=None if declares_itself else _TextCommand, help=unwrapped)(function)
     return typer.main.get_command(app)

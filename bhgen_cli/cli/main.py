@@ -32,6 +32,12 @@ TOOLS = {
 CONTEXT = {"help_option_names": ["-h", "--help"]}
 
 
+def _load(*words: str) -> Any:
+    from bhgen_cli.cli.binding import load_command
+
+    return load_command(words)
+
+
 class _Commands(TyperGroup):
     summaries: ClassVar[dict[str, str]] = ANALYSES | TOOLS
     parents: ClassVar[tuple[str, ...]] = ()
@@ -49,9 +55,7 @@ class _Commands(TyperGroup):
                 name=name, help=TOOLS[name], no_args_is_help=True, rich_markup_mode=None
             )
         elif name in self.commands:
-            from bhgen_cli.cli.binding import load_command
-
-            self.commands[name] = load_command((*self.parents, name))
+            self.commands[name] = _load(*self.parents, name)
         return super().resolve_command(ctx, args)
 
 
@@ -99,10 +103,17 @@ def _explain(error: Exception) -> tuple[str, int]:
     )
 
 
+def _dispatch(arguments: list[str]) -> Any:
+    # An analysis is entered directly, because typer would import pydantic for the options above.
+    if arguments and (name := arguments[0]) in ANALYSES:
+        return _load(name).main(arguments[1:], f"bhgen {name}", standalone_mode=False, **CONTEXT)
+    return typer.main.get_command(app).main(arguments, "bhgen", standalone_mode=False)
+
+
 def run_program(arguments: list[str]) -> int:
     stop_on_signals()
     try:
-        status = typer.main.get_command(app).main(arguments, "bhgen", standalone_mode=False)
+        status = _dispatch(arguments)
     except Exception as error:
         if os.environ.get("BHGEN_TRACEBACK"):
             raise

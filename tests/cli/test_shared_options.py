@@ -34,6 +34,14 @@ def test_help_lists_the_commands_without_importing_numpy():
     assert "'numpy'" not in shown
 
 
+def test_an_analysis_leaves_the_slowest_libraries_unimported(bhgen, config):
+    listing = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    lines = bhgen("mixprior", "--config", config, "--out", "r", env=listing).stderr.splitlines()
+    imported = {line.split("|")[-1].strip() for line in lines}
+    assert "numpy" in imported
+    assert not imported & {"pydantic", "scipy", "rich", "matplotlib"}
+
+
 def test_version(bhgen):
     assert bhgen("--version").stdout == f"bhgen {__version__}\n"
 
@@ -79,6 +87,10 @@ def test_a_dry_run_writes_nothing(bhgen, config, tmp_path):
         (["--bogus"], 2, "--bogus"),
         (["--min-maf", "0.7"], 2, "--min-maf must be at least 0 and at most 0.5"),
         (["--min-maf", "nan"], 2, "--min-maf must be"),
+        (["--min-maf", "low"], 2, "--min-maf takes a number, not 'low'"),
+        (["--seed", "inf"], 2, "--seed takes a whole number"),
+        (["--engine", "slow"], 2, "--engine takes one of fast, mcmc, not 'slow'"),
+        (["stray"], 2, "stray"),
         (["--region", "1:9-3"], 2, "--region"),
         (["--shard", "5/4"], 2, "--shard"),
         (["--pheno", "absent.tsv"], 1, "absent.tsv"),
@@ -96,7 +108,12 @@ def test_errors_are_one_line_and_leave_nothing(bhgen, config, tmp_path, argument
 
 @pytest.mark.parametrize(
     "content, message",
-    [("min-maff = 0.1", "Did you mean min-maf"), ("seed = 1.5", "--seed"), ("out = r", "TOML")],
+    [
+        ("min-maff = 0.1", "Did you mean min-maf"),
+        ("seed = 1.5", "--seed"),
+        ("out = r", "TOML"),
+        ('compress = "maybe"', "--compress takes true or false"),
+    ],
 )
 def test_a_bad_config_is_bad_usage(bhgen, tmp_path, content, message):
     (tmp_path / "c.toml").write_text(content)
@@ -108,6 +125,17 @@ def test_the_command_line_undoes_a_configs_switch_and_genotypes(bhgen, config, t
     inputs = ["--vcf", config.with_suffix(".vcf.gz"), "--pheno", config.with_suffix(".pheno.tsv")]
     bhgen("mixprior", "--config", "c.toml", *inputs, "--no-compress", "--out", "r")
     assert (tmp_path / "r.variants.tsv").exists()
+
+
+def test_values_as_people_write_them(bhgen, config, tmp_path):
+    more = 'compress = "No"\niterations = 1e3\nstrength = 50\nweights = "Learned"\n'
+    config.with_name("more.toml").write_text(config.read_text() + more)
+    typed = ["--seed", 2**60 + 1, "--chains", "2.0", "--preset", "PAPER", "--out", "r"]
+    bhgen("mixprior", "--config", config.with_name("more.toml"), *typed)
+    options = json.loads((tmp_path / "r.run.json").read_text())["options"]
+    expected = {"compress": False, "iterations": 1000, "strength": 50.0, "weights": "learned"}
+    expected |= {"seed": 2**60 + 1, "chains": 2, "components": "paper1"}
+    assert repr({name: options[name] for name in expected}) == repr(expected)
 
 
 def test_a_config_as_windows_saves_it(bhgen, tmp_path):

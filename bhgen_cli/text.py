@@ -25,6 +25,8 @@ def take(values: Text | Array, selection: Array | slice) -> Any:
         return values[selection]
     if selection.dtype == np.bool_:
         return values.filter(pa.array(selection))
+    if len(selection) == len(values) and (selection == np.arange(len(values))).all():
+        return values
     return values.take(pa.array(selection, pa.int64()))
 
 

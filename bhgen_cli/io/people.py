@@ -67,8 +67,7 @@ class PeopleTable:
             )
         ledger.info(f"{path}: {matched:,} of its {len(table):,} rows match a genotyped sample.")
         if list_others:
-            others = people.take(np.setdiff1d(np.arange(len(people)), rows))
-            ledger.drop("sample", others.labels, "no genotypes")
+            ledger.drop("sample", people.apart_from(rows).labels, "no genotypes")
         keys = {key, *map(table.find, _PEDIGREE)}
         return PeopleTable(table, rows, [name for name in table.names if name not in keys])
 

@@ -63,7 +63,8 @@ class _PlinkReader(ABC):
             request.advance(share * min(step, len(rows) - start))
 
     def _sites(self, rows: Ints, request: Request, ledger: Ledger) -> Sites:
-        variants = self._list.variants.take(rows)
+        consecutive = rows[-1] - rows[0] < len(rows)
+        variants = self._list.variants.take(slice(rows[0], rows[-1] + 1) if consecutive else rows)
 
         def decode(chosen: Ints) -> tuple[Array, Tally]:
             calls = self._read(rows[chosen], request.dosages)

@@ -66,7 +66,14 @@ class Samples:
             None if self.table is None else self.table.take(rows),
         )
 
+    def apart_from(self, rows: Ints) -> "Samples":
+        """Those whom `rows`, which may hold -1, does not pick."""
+        picked = np.bincount(rows[rows >= 0], minlength=len(self))
+        return self.take(np.flatnonzero(picked == 0))
+
     def refuse_duplicates(self, table: Table) -> None:
+        if not self.ids_repeat:
+            return
         seen: dict[str, int] = {}
         for row, name in enumerate(self.full_names):
             if seen.setdefault(name, row) != row:
@@ -80,6 +87,8 @@ class Samples:
         ambiguous = self.ids_repeat or other.ids_repeat
         if ambiguous and self.families is not None and other.families is not None:
             return _lookup(self.full_names, other.full_names)
+        if not ambiguous and self.ids == other.ids:
+            return np.arange(len(self))
         by_id = _lookup(self.ids, other.ids)
         # PLINK names the samples of the VCFs that it writes FID_IID.
         joined = _lookup(*([n.replace("\t", "_") for n in s.full_names] for s in (self, other)))

@@ -154,7 +154,7 @@ def open_genotypes(
     samples = max((reader.samples for reader in readers), key=len)
     columns = [samples.rows_in(reader.samples, reader.path) for reader in readers]
     for reader, found in zip(readers, columns, strict=True):
-        others = reader.samples.take(np.setdiff1d(np.arange(len(reader.samples)), found))
+        others = reader.samples.apart_from(found)
         ledger.drop("sample", others.labels, "not in every genotype file")
     source = GenotypeSource(
         readers, samples, columns, variant_filter, options.dosage, shard, ledger

@@ -155,7 +155,10 @@ class Table:
         """The table with PLINK's code for a missing value, -9, blanked in these columns."""
         columns = dict(self.columns)
         for name in names:
-            coded = cells.matches(self.text(name), r"[-−]9([.,]0*)?")
+            written = self.text(name)
+            if not any(pc.starts_with(written, f"{minus}9").true_count for minus in "-−"):
+                continue
+            coded = cells.matches(written, r"[-−]9([.,]0*)?")
             if coded.any():
                 ledger.info(f"{self.path}: -9 in {name} is read as missing ({coded.sum()} cells).")
                 columns[name] = pc.if_else(pa.array(coded), None, columns[name])

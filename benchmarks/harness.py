@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +22,13 @@ _, status, used = os.wait4(subprocess.Popen(sys.argv[2:]).pid, 0)
 figures = [used.ru_utime + used.ru_stime, time.perf_counter() - start, used.ru_maxrss / 1024]
 open(sys.argv[1], "w").write(json.dumps(figures))
 sys.exit(os.waitstatus_to_exitcode(status))
+"""
+# What every analysis imports, with the garbage collector as idle as bhgen keeps it.
+_LIBRARIES = """
+import gc
+gc.disable()
+import charset_normalizer, numpy.ma, numpy.random, pyarrow.compute, pyarrow.csv, typer
+gc.freeze()
 """
 
 
@@ -130,6 +137,16 @@ def two_threads(work, one, *arguments):
     one, two = (min(timings, key=lambda timing: timing.wall) for timings in (ones, twos))
     ratio = one.wall / two.wall
     return Row(f"{work}: two threads", two, "one thread, elapsed", ratio, "1.7×", ratio >= 1.7)
+
+
+def with_floor(row):
+    """`row` and, if it is short of twice its peer, what it would be if libraries loaded at once."""
+    yield row
+    if row.ratio and row.ratio < 2:
+        floor = measure([sys.executable, "-c", _LIBRARIES]).cpu
+        ratio = row.ratio * row.ours.cpu / (row.ours.cpu - floor)
+        work = f"The same, less {floor:.2f} s to start Python and import the libraries"
+        yield Row(work, replace(row.ours, cpu=row.ours.cpu - floor), row.peer, ratio)
 
 
 def in_each_format(row, prefix, analyse):

@@ -70,8 +70,7 @@ def square_rows(prefix, label, *options):
     seconds, _ = adelie(path, 1000, "n_folds=10, min_ratio=0.01")
     peer = "adelie, with cv.glmnet's folds and path"
     yield compared(f"{work}: the fit", ours, peer, seconds, ours.stages["fit"])
-    if fit:
-        yield Row(f"{work}: the fit", ours, "adelie's defaults", fit / ours.stages["fit"])
+    yield compared(f"{work}: the fit", ours, "adelie's defaults", fit, ours.stages["fit"])
 
 
 def wide_row(prefix, label, *options):

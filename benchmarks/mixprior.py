@@ -3,7 +3,18 @@
 import json
 from dataclasses import dataclass, replace
 
-from benchmarks.harness import Row, bhgen, fresh_seed, have, measure, rscript, two_threads
+import numpy as np
+
+from benchmarks.harness import (
+    Row,
+    bhgen,
+    fresh_seed,
+    have,
+    measure,
+    rscript,
+    two_threads,
+    with_floor,
+)
 from tests.helpers import table
 from tests.reference.mixprior import jags_code
 
@@ -69,6 +80,18 @@ def plink(study, prefix, covariates):
     return name, seconds + measure([*program, *genotypes, *test]).cpu
 
 
+def meta_analysis(prefix):
+    """CPU seconds to combine plink2's results with the earlier GWAS, given in the same form."""
+    earlier = table(f"{prefix}.prior.tsv")
+    names = {"variant_id": "ID", "effect_allele": "A1", "standard_error": "LOG(OR)_SE"}
+    earlier = earlier.rename(columns=names).assign(OR=np.exp(earlier.beta))
+    earlier[[*names.values(), "OR"]].to_csv(f"{prefix}.earlier", sep="\t", index=False)
+    studies = [f"{prefix}.plink.trait.glm.logistic.hybrid", f"{prefix}.earlier", "+", "no-map"]
+    fields = ["--meta-analysis-snp-field", "ID", "--meta-analysis-se-field", "LOG(OR)_SE"]
+    program = ["plink1.9", "--threads", 1, "--memory", 2000, "--out", f"{prefix}.meta"]
+    return measure([*program, "--meta-analysis", *studies, *fields]).cpu
+
+
 def against_plink(work, study, target, covariate_counts=(0, 10), earlier=False):
     prefix = study.simulate(work)
     for covariates in covariate_counts:
@@ -80,11 +103,15 @@ def against_plink(work, study, target, covariate_counts=(0, 10), earlier=False):
             row = replace(row, peer=peer, ratio=seconds / row.ours.cpu)
             if target:
                 row = replace(row, target=f"{target}×", met=row.ratio >= target)
-        yield row
+        yield from with_floor(row)
     if earlier:
         ours = analyse(study, prefix, *more, "--prior-gwas", f"{prefix}.prior.tsv")
-        ratio = row.ratio and row.ratio * row.ours.cpu / ours.cpu
-        yield Row(f"{label}, with an earlier GWAS", ours, row.peer, ratio)
+        label += ", with an earlier GWAS"
+        yield Row(label, ours, row.peer, row.ratio and seconds / ours.cpu)
+        if row.ratio and have("plink1.9"):
+            ratio = (seconds + meta_analysis(prefix)) / ours.cpu
+            peer = f"{row.peer}, plink1.9 --meta-analysis"
+            yield Row(label, ours, peer, ratio, "2×", ratio >= 2)
 
 
 def against_jags(work, variants):

@@ -14,7 +14,7 @@ from benchmarks.harness import (
 )
 from tests.helpers import table
 
-# The peers get the data in memory, and only their fits are timed.
+# Except in FILE_TO_FILE, the peers get the data in memory, and only their fits are timed.
 LOAD = """
 stats <- read.delim("{prefix}.sumstats.tsv", colClasses = c(rep("NULL", 7), NA, NA, "NULL"))
 y <- abs(stats$beta / stats$standard_error)
@@ -25,6 +25,18 @@ QUANTREG = """
 x <- cbind(1, x)
 taus <- c(0.7, 0.8, 0.9, 0.92, 0.95, 0.98)
 cat(seconds(for (tau in taus) suppressWarnings(rq.fit(x, y, tau, method = "pfn"))))
+"""
+# The same job at its quickest in R: read, join, fit, rank and write.
+FILE_TO_FILE = """
+setDTthreads(1)
+stats <- fread("{prefix}.sumstats.tsv")
+annot <- fread("{prefix}.annot.tsv")
+x <- cbind(1, as.matrix(annot[chmatch(stats$variant_id, variant_id), -1]))
+y <- abs(stats$beta / stats$standard_error)
+for (tau in c(0.7, 0.8, 0.9, 0.92, 0.95, 0.98))
+  fit <- suppressWarnings(rq.fit(x, y, tau, method = "pfn"))
+stats[, score := y + drop(x %*% fit$coefficients)][, rank := frank(-score)]
+fwrite(stats, "{prefix}.peer.tsv", sep = "\\t")
 """
 # Its chain now and then ends in NaN. Only a sound one is timed.
 MCMCPACK = """
@@ -63,6 +75,9 @@ def _genome(work, variants, continuous):
     label = "quantreg pfn, six fits in memory"
     yield compared(f"{name}: the fit", ours, label, peer and peer / ours.stages["fit"], 2)
     yield compared(f"{name}: file to file", ours, label, peer and peer / ours.cpu, 1)
+    whole = rscript(FILE_TO_FILE.format(prefix=prefix), ["quantreg", "data.table"])
+    label = "quantreg pfn with data.table, file to file"
+    yield compared(f"{name}: file to file", ours, label, whole and whole.cpu / ours.cpu, 2)
     yield Row(f"{name}: two-groups", analyse(prefix, "--model", "two-groups"))
 
 

@@ -48,7 +48,8 @@ class RecordError(Exception):
 
 cdef struct Scan:
     const uint8_t* data
-    Site* sites  # NULL while only counting
+    Site* sites
+    Py_ssize_t room  # rows past this are only counted
     Py_ssize_t rows
 
 
@@ -56,7 +57,7 @@ cdef inline void add_row(Scan* scan, Site* site, const uint8_t* alt, Py_ssize_t 
     site.allele += 1
     site.alt = alt - scan.data
     site.alt_end = site.alt + n
-    if scan.sites:
+    if scan.rows < scan.room:
         scan.sites[scan.rows] = site[0]
     scan.rows += 1
 
@@ -172,19 +173,21 @@ cdef Fault scan_all(Scan* scan, Py_ssize_t size, bint binary, Py_ssize_t* at) no
 
 def scan(const uint8_t[::1] data, bint binary):
     """A `SITE` for each ALT allele of each record. Blank lines are passed over."""
-    cdef Scan state = Scan(&data[0], NULL, 0)
-    cdef Py_ssize_t at = 0
+    cdef Scan state
+    cdef Site[::1] sites
+    cdef Py_ssize_t at = 0, room = 1 + data.shape[0] // 1024
     cdef Fault fault
-    with nogil:
-        fault = scan_all(&state, data.shape[0], binary, &at)
-    if fault != NONE:
-        raise RecordError(FAULTS[fault], at)
-    cdef Site[::1] sites = np.empty(state.rows, SITE)
-    if state.rows:
+    # Long records, which are slow to search, fit at the first try. Short ones are scanned again.
+    while True:
+        sites = np.empty(room, SITE)
+        state = Scan(&data[0], &sites[0], room, 0)
         with nogil:
-            state = Scan(&data[0], &sites[0], 0)
-            scan_all(&state, data.shape[0], binary, &at)
-    return sites.base
+            fault = scan_all(&state, data.shape[0], binary, &at)
+        if fault != NONE:
+            raise RecordError(FAULTS[fault], at)
+        if state.rows <= room:
+            return sites.base[:state.rows]
+        room = state.rows
 
 
 def gather(const uint8_t[::1] data, const int64_t[:] start, const int64_t[:] end):

@@ -111,7 +111,7 @@ def against_plink(work, study, target, covariate_counts=(0, 10), earlier=False):
         if row.ratio and have("plink1.9"):
             ratio = (seconds + meta_analysis(prefix)) / ours.cpu
             peer = f"{row.peer}, plink1.9 --meta-analysis"
-            yield Row(label, ours, peer, ratio, "2×", ratio >= 2)
+            yield from with_floor(Row(label, ours, peer, ratio, "2×", ratio >= 2))
 
 
 def against_jags(work, variants):

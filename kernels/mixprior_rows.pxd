@@ -7,11 +7,7 @@
 from libc.math cimport INFINITY, M_PI, NAN, fabs, fmax, fmin, sqrt
 from mixprior_curve cimport Knot, Point
 from mixprior_fit cimport EXACT, FIRTH, UNTESTABLE, Estimate, eliminate
-from vector cimport exp, hot, log
-
-
-cdef extern from *:
-    ctypedef void inlined "__attribute__((always_inline)) void"
+from vector cimport exp, hot, log, merged
 
 
 cdef enum:
@@ -46,7 +42,7 @@ cdef struct Rows:
     double* null_tangent
 
 
-cdef inline inlined _add_products(
+cdef inline merged _add_products(
     const double* x, const double* columns, Py_ssize_t stride, Py_ssize_t m, int wanted,
     double* sums
 ) noexcept nogil:
@@ -70,7 +66,7 @@ cdef inline inlined _add_products(
         sums[3] += d
 
 
-cdef inline inlined _accumulate(Rows* rows, int size, Py_ssize_t count) noexcept nogil:
+cdef inline merged _accumulate(Rows* rows, int size, Py_ssize_t count) noexcept nogil:
     cdef double weight[CHUNK]
     cdef double residual[CHUNK]
     cdef double work[CHUNK]

@@ -44,9 +44,12 @@ class _TextCommand(TyperCommand):
 
 def _whole_number(word: str) -> int:
     """As 1000, 1000.0 or 1e3."""
-    if not float(word).is_integer():
-        raise ValueError(word)
-    return int(word) if word.strip().isdecimal() else int(float(word))
+    try:
+        return int(word)
+    except ValueError:
+        if not float(word).is_integer():
+            raise
+        return int(float(word))
 
 
 @dataclass(frozen=True)

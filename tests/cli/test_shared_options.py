@@ -130,7 +130,7 @@ def test_the_command_line_undoes_a_configs_switch_and_genotypes(bhgen, config, t
 def test_values_as_people_write_them(bhgen, config, tmp_path):
     more = 'compress = "No"\niterations = 1e3\nstrength = 50\nweights = "Learned"\n'
     config.with_name("more.toml").write_text(config.read_text() + more)
-    typed = ["--seed", 2**60 + 1, "--chains", "2.0", "--preset", "PAPER", "--out", "r"]
+    typed = ["--seed", f"{2**60 + 1:_}", "--chains", "2.0", "--preset", "PAPER", "--out", "r"]
     bhgen("mixprior", "--config", config.with_name("more.toml"), *typed)
     options = json.loads((tmp_path / "r.run.json").read_text())["options"]
     expected = {"compress": False, "iterations": 1000, "strength": 50.0, "weights": "learned"}

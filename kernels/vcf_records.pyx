@@ -177,6 +177,8 @@ def scan(const uint8_t[::1] data, bint binary):
     cdef Site[::1] sites
     cdef Py_ssize_t at = 0, room = 1 + data.shape[0] // 1024
     cdef Fault fault
+    if not data.shape[0]:
+        return np.empty(0, SITE)
     # Long records, which are slow to search, fit at the first try. Short ones are scanned again.
     while True:
         sites = np.empty(room, SITE)

@@ -1,7 +1,7 @@
 from bhgen_cli.arrays import Array, Floats, Ints
 
 def decode(
-    data: bytearray,
+    data: memoryview,
     sites: Array,
     keys: tuple[int, int] | None,
     n_in_file: int,

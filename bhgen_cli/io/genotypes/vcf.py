@@ -13,6 +13,7 @@ from bhgen_cli.errors import DataError
 from bhgen_cli.genotypes import Tally
 from bhgen_cli.io.genotypes.reader import Request, Sites
 from bhgen_cli.io.genotypes.samples import Samples
+from bhgen_cli.io.genotypes.vcf_chunks import Chunk
 from bhgen_cli.io.genotypes.vcf_file import VcfFile
 from bhgen_cli.kernels import vcf_calls, vcf_records
 from bhgen_cli.ledger import Ledger
@@ -42,7 +43,8 @@ class VcfReader:
         for chunk in self._file.chunks(request.region, request.shard, request.advance):
             yield partial(self._scan, chunk, request)
 
-    def _scan(self, chunk: bytearray, request: Request, ledger: Ledger) -> Sites:
+    def _scan(self, read: Chunk, request: Request, ledger: Ledger) -> Sites:
+        chunk = read()
         with self._naming_faults(chunk):
             sites = vcf_records.scan(chunk, self._file.is_bcf)
             variants = self._variants(chunk, sites)
@@ -64,7 +66,7 @@ class VcfReader:
 
         return Sites(variants, sites["passed"].astype(np.bool_), decode)
 
-    def _variants(self, chunk: bytearray, sites: Array) -> Variants:
+    def _variants(self, chunk: memoryview, sites: Array) -> Variants:
         def column(name: str) -> Text:
             offsets, data = vcf_records.gather(chunk, sites[name], sites[f"{name}_end"])
             values = pa.StringArray.from_buffers(len(sites), *map(pa.py_buffer, (offsets, data)))
@@ -81,7 +83,7 @@ class VcfReader:
         return variants.with_default_ids()
 
     @contextmanager
-    def _naming_faults(self, chunk: bytearray) -> Iterator[None]:
+    def _naming_faults(self, chunk: memoryview) -> Iterator[None]:
         try:
             yield
         except vcf_records.RecordError as error:
@@ -92,9 +94,9 @@ class VcfReader:
         except pa.ArrowInvalid:
             raise DataError(f"{self.path} has an id or allele that is not UTF-8 text.") from None
 
-    def _place(self, chunk: bytearray, offset: int) -> str:
+    def _place(self, chunk: memoryview, offset: int) -> str:
         if not self._file.is_bcf:
-            start = chunk[offset : offset + 60].decode(errors="replace").splitlines()[0]
+            start = str(chunk[offset : offset + 60], errors="replace").splitlines()[0]
             return ":".join(start.split("\t")[:2])
         contig, position = (
             int.from_bytes(chunk[offset + at : offset + at + 4], "little") for at in (8, 12)

@@ -10,18 +10,15 @@ from isal import igzip, isal_zlib
 from bhgen_cli.errors import DataError
 from bhgen_cli.io import bgzf
 from bhgen_cli.io.genotypes.index import find_index, index_paths
+from bhgen_cli.io.genotypes.vcf_chunks import Chunk, Segment, joined
 from bhgen_cli.io.parts import Region, Shard
 from bhgen_cli.io.paths import require_file
 from bhgen_cli.kernels.vcf_records import whole_records
 from bhgen_cli.ledger import Ledger
 
 CHUNK_BYTES = 12 << 20
-LONGEST_RECORD = 1 << 30
 _BCF_MAGIC = b"BCF\2"
 _FIXED_COLUMNS = 9
-
-# Decompressed bytes, with the number of bytes on disk that they came from.
-Pieces = Iterator[tuple[bytes, int]]
 
 
 class VcfFile:
@@ -41,16 +38,18 @@ class VcfFile:
         self.header_lines = [line.rstrip() for line in header.split("\n") if line.strip("\r\0")]
         self.samples = self._sample_names()
 
-    def _pieces(self, size: int = CHUNK_BYTES) -> Pieces:
-        if self._blocked:
-            yield from bgzf.inflate(self.path)
-            return
+    def _stream(
+        self, size: int, skip: int = 0, advance: Callable[[float], None] = lambda size: None
+    ) -> Iterator[bytes]:
+        """The bytes of a file that is not in blocks."""
         with self.path.open("rb") as raw:
             file, done = igzip.open(raw) if self._gzipped else raw, 0
             try:
+                file.seek(skip)
                 while data := file.read(size):
-                    yield data, raw.tell() - done
+                    advance(raw.tell() - done)
                     done = raw.tell()
+                    yield data
             except EOFError:
                 raise DataError(f"{self.path} is truncated. Copy it again.") from None
             except (igzip.BadGzipFile, isal_zlib.error):
@@ -58,7 +57,8 @@ class VcfFile:
 
     def _read_header(self) -> tuple[str, int, bool]:
         data, searched = bytearray(), 0
-        for piece, _ in self._pieces(1 << 16):
+        pieces = bgzf.inflate(self.path) if self._blocked else self._stream(1 << 16)
+        for piece in pieces:
             data += piece
             if data.startswith(_BCF_MAGIC):
                 size = 9 + int.from_bytes(data[5:9], "little")
@@ -117,76 +117,62 @@ class VcfFile:
         region: Region | None = None,
         shard: Shard | None = None,
         advance: Callable[[float], None] = lambda size: None,
-    ) -> Iterator[bytearray]:
-        """Runs of whole records. With a region, they include its records and maybe others.
+    ) -> Iterator[Chunk]:
+        """The records, in order. With a region, they include its records and maybe others.
 
         `advance` is told of the bytes read from disk.
         """
-        index = None
+        span = None
         if self._blocked and (region or shard):
             index = find_index(self.path, self.dictionary("contig"), self._ledger)
-        if index is None:
-            chunks = self._join(self._pieces(), self._header_size, advance)
-            return self._share(chunks, shard, self._size() - self._header_size) if shard else chunks
-        span = index.span(region)
-        if shard and (share := index.share(span, shard)):
-            span, shard = share, None
-        chunks = self._join(bgzf.inflate(self.path, *span), 0, advance)
-        if shard:
-            size = sum(len(data) for data, _ in bgzf.inflate(self.path, *span))
-            return self._share(chunks, shard, size)
-        return chunks
-
-    def _size(self) -> int:
-        if self._blocked:
-            return bgzf.inflated_size(self.path)
+            span = index.span(region) if index else None
+            if index and span and shard and (share := index.share(span, shard)):
+                span, shard = share, None
+        chunks = joined(self._segments(span, advance), self.path, self.is_bcf, self._last_record)
+        if shard is None:
+            return chunks
         if self._gzipped:
-            return sum(len(data) for data, _ in self._pieces())
-        return self.path.stat().st_size
+            size = sum(segment.size for segment in self._segments(span, lambda size: None))
+        else:
+            size = self.path.stat().st_size - self._header_size
+        return self._share(chunks, shard, size)
 
-    def _share(self, chunks: Iterable[bytearray], shard: Shard, size: int) -> Iterator[bytearray]:
+    def _segments(
+        self, span: tuple[int, int | None] | None, advance: Callable[[float], None]
+    ) -> Iterator[Segment]:
+        if not self._blocked:
+            for data in self._stream(CHUNK_BYTES, self._header_size, advance):
+                yield Segment(len(data), memoryview(data).toreadonly)
+            return
+        start, stop = span or (bgzf.virtual_offset(self.path, self._header_size), None)
+        done = start >> 16
+        for batch in bgzf.batches(self.path, start, stop, CHUNK_BYTES):
+            advance(batch.offset + len(batch.blocks) - done)
+            done = batch.offset + len(batch.blocks)
+            yield Segment(len(batch.wanted), batch.inflate)
+
+    def _share(self, chunks: Iterable[Chunk], shard: Shard, size: int) -> Iterator[Chunk]:
         """The records that end within the shard's share of `size` bytes."""
         # One more, since a last line may have been given its newline.
         part, offset = shard.slice(size + 1), 0
         for chunk in chunks:
+            records = chunk()
             start, stop = (
-                whole_records(memoryview(chunk)[: max(edge - offset, 0)], self.is_bcf)
+                whole_records(records[: max(edge - offset, 0)], self.is_bcf)
                 for edge in (part.start, part.stop)
             )
             if start < stop:
-                yield chunk[start:stop]
-            offset += len(chunk)
+                yield records[start:stop].toreadonly
+            offset += len(records)
             if offset >= part.stop:
                 return
 
-    def _join(
-        self, pieces: Pieces, skip: int, advance: Callable[[float], None]
-    ) -> Iterator[bytearray]:
-        chunk, enough = bytearray(), CHUNK_BYTES
-        for data, size_on_disk in pieces:
-            advance(size_on_disk)
-            chunk += data[skip:]
-            skip = max(skip - len(data), 0)
-            if len(chunk) < enough:
-                continue
-            if end := whole_records(chunk, self.is_bcf):
-                rest = chunk[end:]
-                del chunk[end:]
-                yield chunk
-                chunk = rest
-            enough = max(CHUNK_BYTES, 2 * len(chunk))
-            if len(chunk) > LONGEST_RECORD:
-                raise DataError(f"{self.path} is corrupt, or has a record of over 1 GB.")
-        if chunk:
-            yield self._completed(chunk)
-
-    def _completed(self, chunk: bytearray) -> bytearray:
-        unfinished = chunk[whole_records(chunk, self.is_bcf) :]
+    def _last_record(self, unfinished: bytearray) -> bytes:
         if not unfinished:
-            return chunk
+            return b""
         calls = [call.split(b":")[0] for call in unfinished.split(b"\t")[_FIXED_COLUMNS:]]
         if self.is_bcf or (calls and len(calls[-1].strip()) < min(map(len, calls[:-1]), default=0)):
             raise DataError(f"{self.path} is truncated within its last record. Copy it again.")
         if unfinished.strip():
             self._ledger.warn(f"{self.path} has no final newline; check that it is complete.")
-        return chunk + b"\n"
+        return bytes(unfinished) + b"\n"

@@ -190,7 +190,7 @@ class AlignmentFile:
             yield from map(_encode, reads)
         elif first := next(reads, None):
             yield _encode(first)
-            yield from (data for data, _ in bgzf.inflate(self.path, self._file.tell()))
+            yield from bgzf.inflate(self.path, self._file.tell())
 
 
 def _encode(read: Any) -> bytes:

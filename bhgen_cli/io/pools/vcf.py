@@ -4,6 +4,7 @@ AD holds a depth for every allele, as GATK and bcftools write it. Beside RD, as 
 holds the ALT depth alone. A pool that lacks either depth at a site has no reads there.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from bhgen_cli.ledger import Ledger
 from bhgen_cli.models.pool.study import Reads
 from bhgen_cli.text import take, to_numpy
 
+_FORMAT_COLUMN = re.compile(rb"[^\t]*")
 _BCF_TYPES = {0: "V1", 1: "<i1", 2: "<i2", 3: "<i4", 5: "<f4", 7: "V1"}
 
 
@@ -36,16 +38,17 @@ class DepthReader(VcfReader):
     def blocks(self, region: Region | None, shard: Shard | None) -> Iterator[SiteBlock]:
         n_sites = 0
         for chunk in self._file.chunks(region, shard):
-            block = self._block(chunk)
-            n_sites += len(block)
-            yield block
+            if records := chunk():
+                block = self._block(records)
+                n_sites += len(block)
+                yield block
         if n_sites and not self._has_depths and not shard:
             raise DataError(
                 f"{self.path} has no read depths: it needs AD with a value for each allele, or RD "
                 "and AD. bcftools mpileup -a AD adds them."
             )
 
-    def _block(self, chunk: bytearray) -> SiteBlock:
+    def _block(self, chunk: memoryview) -> SiteBlock:
         with self._naming_faults(chunk):
             sites = vcf_records.scan(chunk, self._file.is_bcf)
             variants = self._variants(chunk, sites)
@@ -62,8 +65,9 @@ class DepthReader(VcfReader):
         self._ledger.drop("variant", take(variants.id, unclear), reason)
         return block.take(~unclear)
 
-    def _text_depths(self, chunk: bytearray, sites: Array) -> tuple[Array, Array, Array]:
-        formats = [bytes(chunk[at : chunk.find(b"\t", at)]) for at in sites["calls"].tolist()]
+    def _text_depths(self, chunk: memoryview, sites: Array) -> tuple[Array, Array, Array]:
+        found = (_FORMAT_COLUMN.search(chunk, at) for at in sites["calls"].tolist())
+        formats = [column[0] for column in found if column]
         places = {
             keys: [fields.index(key) if key in fields else -1 for key in (b"RD", b"AD")]
             for keys in set(formats)
@@ -83,12 +87,12 @@ class DepthReader(VcfReader):
         ref = depths(np.where(alt_only, rd, ad), np.zeros(len(sites), np.int64))
         return ref, depths(ad, sites["allele"] - alt_only), alt_only
 
-    def _binary_depths(self, chunk: bytearray, sites: Array) -> tuple[Array, Array, Array]:
+    def _binary_depths(self, chunk: memoryview, sites: Array) -> tuple[Array, Array, Array]:
         ref, alt = np.full((2, len(sites), len(self.samples)), -1, np.int32)
         alt_only = np.zeros(len(sites), np.bool_)
         for row, site in enumerate(sites):
             try:
-                fields = self._integer_fields(memoryview(chunk)[site["calls"] : site["end"]])
+                fields = self._integer_fields(chunk[site["calls"] : site["end"]])
             except (ValueError, KeyError, IndexError):
                 raise vcf_records.RecordError("corrupt BCF record", site["start"]) from None
             alt_only[row] = "RD" in fields

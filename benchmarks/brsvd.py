@@ -48,7 +48,7 @@ def large_rows(work):
     yield Row("50,000 × 100,000, two threads", timing, target="under 8 GB", met=fits)
     prefix = write_study(work / "large", 5000, 200_000)
     yield (row := against_gemma("5,000 × 200,000", prefix, gigabytes=2))
-    yield two_threads(row.work, row.ours, "brsvd", "--bfile", prefix, "--out", work / "two")
+    yield from two_threads(row.work, row.ours, "brsvd", "--bfile", prefix, "--out", work / "two")
 
 
 def analyse(prefix, *options):

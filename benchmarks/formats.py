@@ -24,13 +24,15 @@ COMMANDS = {
 SMALL = {"quantile-rank": "--variants 3000 --samples 100"}
 
 
-def _through_formats(work, command, size):
+def _through_formats(work, command, size, quick):
     formats, ways, _ = COMMANDS[command]
     seed, timings = fresh_seed(), {way: {} for way in ways}
     for name, options in formats.items():
         bhgen("simulate", command, *size.split(), *options, "--seed", seed, "--out", work / "sim")
         for way in ways:
-            timings[way][name] = bhgen(command, "--config", work / "sim.toml", *way.split())
+            timings[way][name] = bhgen(
+                command, "--config", work / "sim.toml", *way.split(), once=quick
+            )
     for way, by_format in timings.items():
         each = ", ".join(f"{name} {timing.cpu:.1f}" for name, timing in by_format.items())
         study = f"`{size}`" if size else "the default simulation"
@@ -41,4 +43,4 @@ def _through_formats(work, command, size):
 def rows(work, quick):
     for command, (_, _, large) in COMMANDS.items():
         for size in [SMALL.get(command, "")] + [large] * (not quick):
-            yield from _through_formats(work, command, size)
+            yield from _through_formats(work, command, size, quick)

@@ -123,6 +123,6 @@ def large_rows(work):
     prefix, label = _large(work, 10_000, 0.002, 500)
     ours = _analyse(prefix)
     yield Row(label, ours, target="converged, under 2 GB", met=ours.peak_mb < 2000)
-    yield two_threads(label, ours, "genepath", "--config", f"{prefix}.toml")
+    yield from two_threads(label, ours, "genepath", "--config", f"{prefix}.toml")
     prefix, label = _large(work, 2_500, 0.05, 125)
     yield Row(label, _analyse(prefix), target="converged", met=True)

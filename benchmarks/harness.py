@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -107,13 +108,13 @@ def _measure_once(argv, **settings):
         return Timing(*json.load(figures), result.stdout, converged=not unconverged)
 
 
-def bhgen(*arguments, **settings):
+def bhgen(*arguments, once=False, **settings):
     """On one thread unless the arguments say otherwise."""
     words = [str(argument) for argument in arguments]
     if "--threads" not in words and words[0] not in ("merge", "report", "--help"):
         words += ["--threads", "1"]
     run = partial(_run_bhgen, words, **settings)
-    return run() if words[0] == "simulate" else _fastest(run)
+    return run() if once or words[0] == "simulate" else _fastest(run)
 
 
 def _run_bhgen(words, **settings):
@@ -129,6 +130,8 @@ def _run_bhgen(words, **settings):
 def two_threads(work, one, *arguments):
     """The job that took `one` on one thread. One of under a minute is run again on both,
     since its first run also paid for cold caches, which would flatter the second.
+
+    After a miss comes what the machine's two cores give when the job is run twice, side by side.
     """
     ones, twos = [one], [bhgen(*arguments, "--threads", 2)]
     if one.wall < 60:
@@ -136,7 +139,13 @@ def two_threads(work, one, *arguments):
         twos.append(bhgen(*arguments, "--threads", 2))
     one, two = (min(timings, key=lambda timing: timing.wall) for timings in (ones, twos))
     ratio = one.wall / two.wall
-    return Row(f"{work}: two threads", two, "one thread, elapsed", ratio, "1.7×", ratio >= 1.7)
+    yield Row(f"{work}: two threads", two, "one thread, elapsed", ratio, "1.7×", ratio >= 1.7)
+    if ratio < 1.7:
+        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
+            outs = [f"{folder}/{name}" for name in "ab"]
+            pair = list(pool.map(lambda out: bhgen(*arguments, "--out", out, once=True), outs))
+        ratio = sum(one.wall / timing.wall for timing in pair)
+        yield Row("The same, as two processes of one thread", pair[0], "one after another", ratio)
 
 
 def with_floor(row):

@@ -102,4 +102,4 @@ def large_rows(work):
     ours = analyse(prefix)
     label = "n = 10,000, p = 100,000"
     yield Row(label, ours, target="under 12 GB", met=ours.peak_mb < 11_400)
-    yield two_threads(label, ours, "hlasso", "--config", f"{prefix}.toml")
+    yield from two_threads(label, ours, "hlasso", "--config", f"{prefix}.toml")

@@ -88,5 +88,5 @@ def large_rows(work):
         else:
             met = ours.peak_mb < 2048 and ours.cpu < 12 * earlier.cpu
             yield Row(name, ours, target="under 2 GB; linear in the genes", met=met)
-            yield two_threads(name, ours, *command)
+            yield from two_threads(name, ours, *command)
         earlier = ours

@@ -164,10 +164,10 @@ def large_rows(work):
         ours = bhgen("mixprior", "--config", f"{prefix}.toml")
         label = f"{study}, 10 covariates, with an earlier GWAS"
         yield Row(label, ours, target=f"under {gigabytes} GB", met=ours.peak_mb < 1000 * gigabytes)
-        yield two_threads(label, ours, "mixprior", "--config", f"{prefix}.toml")
-    study = Study(20_000, 300_000, "pgen")
-    (row,) = against_plink(work, study, 2, [10])
-    yield row
-    inputs = [*study.genotypes(prefix), "--pheno", f"{prefix}.pheno.tsv"]
-    inputs += ["--covar", f"{prefix}.covar.tsv", "--out", work / "two"]
-    yield two_threads(row.work, row.ours, "mixprior", *inputs)
+        yield from two_threads(label, ours, "mixprior", "--config", f"{prefix}.toml")
+    for study, target in ((Study(20_000, 300_000, "pgen"), 2), (Study(5000, 300_000, "vcf.gz"), 1)):
+        row, *floor = against_plink(work, study, target, [10])
+        yield from (row, *floor)
+        inputs = [*study.genotypes(prefix), "--pheno", f"{prefix}.pheno.tsv"]
+        inputs += ["--covar", f"{prefix}.covar.tsv", "--out", work / "two"]
+        yield from two_threads(row.work, row.ours, "mixprior", *inputs)

@@ -68,4 +68,4 @@ def large_rows(work):
     command = simulate(work, "million", "--n-sites", 1_000_000, "--n-pools", 10)
     ours, label = bhgen(*command), "10 pools, 1,000,000 sites, counts"
     yield Row(label, ours, target="under 1 GB", met=ours.peak_mb < 1000)
-    yield two_threads(label, ours, *command)
+    yield from two_threads(label, ours, *command)

@@ -121,4 +121,4 @@ def large_rows(work):
     met = whole.peak_mb < 6000 and whole.cpu < 12 * tenth.cpu
     label = "10,000,000 variants, 20 annotations"
     yield Row(label, whole, target="6 GB, linear time", met=met)
-    yield two_threads(label, whole, "quantile-rank", "--config", work / "study.toml")
+    yield from two_threads(label, whole, "quantile-rank", "--config", work / "study.toml")

@@ -15,6 +15,8 @@ from vector cimport exp, hot, log
 cdef enum:
     NONE, FLOW, WHOLE
 
+cdef double MOST_ROUNDING = 200
+
 
 cdef hot quadratic(
     const float* x, const float* weight, const float* pull, const float* predictor,
@@ -114,6 +116,7 @@ cdef class Gibbs:
     cdef float[::1] predictor, new_predictor, weight, pull, change, coordinates
     cdef int[:, ::1] histogram
     cdef double[:, ::1] sums
+    cdef double rounding  # the predictor's error, in units of what one sweep adds
 
     def __init__(self, model, state, rng):
         problem, prior, moves = model.prior.problem, model.prior, model.moves
@@ -142,19 +145,35 @@ cdef class Gibbs:
         cdef double[:, ::1] draws = np.empty((sweeps, self.d + self.q + 1))
         cdef Py_ssize_t sweep
         self.sums, self.warming = np.zeros((3, self.p)), warming
-        # Built afresh, since single-precision updates drift.
-        coordinates = np.asarray(self.covariate_axes) @ np.asarray(self.covariates)
-        np.asarray(self.predictor)[:] = coordinates @ np.asarray(self.covariate_paths)
         with nogil:
-            for sweep in range(self.p):
-                add(&self.predictor[0], self.effects[sweep], &self.genotypes[sweep, 0], self.n)
             for sweep in range(sweeps):
+                if sweep == 0 or self.rounding > MOST_ROUNDING:
+                    self.build_predictor()
+                self.rounding += 1
                 self.augment()
                 self.draw_effects()
                 self.trade_within_pairs()
                 self.move_the_rest()
                 self.record(&draws[sweep, 0])
         return np.asarray(draws), np.asarray(self.sums).ravel() / sweeps
+
+    cdef void build_predictor(self) noexcept nogil:
+        """Single-precision updates drift, and a move that scales the predictor scales the drift."""
+        cdef Py_ssize_t j, axis
+        self.predictor[:] = 0
+        for axis in range(self.q):
+            add(&self.predictor[0], self.position(axis), &self.covariate_paths[axis, 0], self.n)
+        for j in range(self.p):
+            add(&self.predictor[0], self.effects[j], &self.genotypes[j, 0], self.n)
+        self.rounding = 0
+
+    cdef double position(self, Py_ssize_t axis) noexcept nogil:
+        """Of the covariates' effects, along one of their axes."""
+        cdef Py_ssize_t k
+        cdef double total = 0
+        for k in range(self.q):
+            total += self.covariate_axes[axis, k] * self.covariates[k]
+        return total
 
     cdef void augment(self) noexcept nogil:
         """Given these, the log likelihood is Σ pull η − weight η² / 2."""
@@ -264,14 +283,12 @@ cdef class Gibbs:
 
     cdef bint move_axis(self, Py_ssize_t axis, double step) noexcept nogil:
         cdef Py_ssize_t k
-        cdef double fit, position = 0
+        cdef double fit
         combine(
             &self.new_predictor[0], &self.predictor[0], step, &self.covariate_paths[axis, 0], self.n
         )
         fit_of(&self.trait[0], &self.new_predictor[0], self.n, self.binary, &fit)
-        for k in range(self.q):
-            position += self.covariate_axes[axis, k] * self.covariates[k]
-        cdef double cost = self.covariate_precision * step * (position + 0.5 * step)
+        cdef double cost = self.covariate_precision * step * (self.position(axis) + 0.5 * step)
         if not accept(self.rng, self.likelihood_gain(fit, 0) - cost):
             return False
         self.take_predictor(fit)
@@ -338,6 +355,7 @@ cdef class Gibbs:
             self.effects[:] = self.new_effects
             self.take_predictor(fit)
         if self.carries[m] == WHOLE:
+            self.rounding *= exp(step)
             for k in range(self.q):
                 self.covariates[k] *= exp(step)
         return True

@@ -98,11 +98,12 @@ def test_two_variants_match_quadrature(binary, ld):
 @pytest.mark.parametrize("binary", [True, False])
 def test_sampler_matches_quadrature_over_the_hyperparameters(binary):
     study = replace(two_variants(1, binary, (0.35, 0)), annotations=np.array([[1.0], [0.0]]))
-    fit = study.fit(sampled=True, sampling=Sampling(iterations=6000))
+    # So long a run also shows any rounding error that builds up from sweep to sweep.
+    fit = study.fit(sampled=True, sampling=Sampling(iterations=100_000))
     exact, means, sds = reference.TwoVariants(study.genotypes, study.trait, 1.5).hierarchical(
         [1, 0]
     )
-    assert max(gaps(fit.effects, exact).values()) < 0.08
+    assert max(gaps(fit.effects, exact).values()) < 0.04
     for parameter, mean, sd in zip(fit.parameters, means, sds, strict=False):
         assert abs(parameter.mean - mean) < 4 * sd / np.sqrt(parameter.ess)
         assert parameter.sd == pytest.approx(sd, rel=0.05)

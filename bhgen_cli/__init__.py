@@ -1,3 +1,3 @@
 """Bayesian hierarchical models for genetic association studies."""
 
-__version__ = "0.2.2"
+__version__ = "0.3.0"

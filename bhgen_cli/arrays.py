@@ -1,19 +1,19 @@
 """Names for the kinds of array that pass between modules."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Singles: TypeAlias = NDArray[np.float32]
-Ints: TypeAlias = NDArray[np.int64]
-Bools: TypeAlias = NDArray[np.bool_]
-Bytes: TypeAlias = NDArray[np.uint8]
-Hashes: TypeAlias = NDArray[np.uint64]
-Array: TypeAlias = NDArray[Any]
+type Floats = NDArray[np.float64]
+type Singles = NDArray[np.float32]
+type Ints = NDArray[np.int64]
+type Bools = NDArray[np.bool_]
+type Bytes = NDArray[np.uint8]
+type Hashes = NDArray[np.uint64]
+type Array = NDArray[Any]
 # A pyarrow string array, never chunked. pyarrow ships no types.
-Text: TypeAlias = Any
+type Text = Any
 # An output table: each value is a NumPy array, a pyarrow array or a list. NaN and None are NA.
-Columns: TypeAlias = Mapping[str, Any]
+type Columns = Mapping[str, Any]

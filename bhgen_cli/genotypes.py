@@ -45,7 +45,7 @@ class GenotypeBlock:
     frequency: Floats
 
     @staticmethod
-    def of(variants: Variants, n_samples: int, calls: Array) -> "GenotypeBlock":
+    def of(variants: Variants, n_samples: int, calls: Array) -> GenotypeBlock:
         if calls.dtype == np.uint8:
             counts = kernel.count(calls, np.ones(n_samples, np.bool_))
         else:
@@ -56,14 +56,14 @@ class GenotypeBlock:
         return block.with_haploid(Tally(np.zeros(1), np.zeros(1)))
 
     @staticmethod
-    def from_counts(counts: NDArray[np.int8], variants: Variants | None = None) -> "GenotypeBlock":
+    def from_counts(counts: NDArray[np.int8], variants: Variants | None = None) -> GenotypeBlock:
         """From `counts[k, n]`, with -1 for missing."""
         k, n = counts.shape
         packed = kernel.pack(np.ascontiguousarray(counts, np.int8))
         return GenotypeBlock.of(made_up_variants(k) if variants is None else variants, n, packed)
 
     @staticmethod
-    def concat(blocks: Sequence["GenotypeBlock"]) -> "GenotypeBlock":
+    def concat(blocks: Sequence[GenotypeBlock]) -> GenotypeBlock:
         return GenotypeBlock(
             Variants.concat([block.variants for block in blocks]),
             blocks[0].n_samples,
@@ -91,7 +91,7 @@ class GenotypeBlock:
     def n_called(self) -> Ints:
         return self.n_samples - self.counts[:, 3]
 
-    def take(self, selection: Array | slice) -> "GenotypeBlock":
+    def take(self, selection: Array | slice) -> GenotypeBlock:
         return GenotypeBlock(
             self.variants.take(selection),
             self.n_samples,
@@ -108,7 +108,7 @@ class GenotypeBlock:
         counts = self.counts if among is None else kernel.count(self.calls, among)
         return Tally(counts[:, :3].sum(axis=1), counts[:, 1] + 2 * counts[:, 2])
 
-    def with_haploid(self, haploid: Tally) -> "GenotypeBlock":
+    def with_haploid(self, haploid: Tally) -> GenotypeBlock:
         """With frequencies in which those calls count as one allele."""
         called, copies = self.tally()
         alleles = np.maximum(2 * called - haploid.called, 1)
@@ -127,14 +127,14 @@ class GenotypeBlock:
         )
         return differ
 
-    def packed_if_whole(self) -> "GenotypeBlock":
+    def packed_if_whole(self) -> GenotypeBlock:
         """Dosages that are all whole numbers become hard calls, which multiply faster."""
         if not self.has_dosages or any(np.any(row % 1 > 0) for row in self.calls):
             return self
         counts = [np.nan_to_num(row, nan=-1).astype(np.int8) for row in self.calls]
         return replace(self, calls=kernel.pack(np.array(counts)))
 
-    def as_minor(self) -> "GenotypeBlock":
+    def as_minor(self) -> GenotypeBlock:
         """The same genotypes, counting the minor allele."""
         major = self.frequency > 0.5
         if not major.any():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, SupportsInt
 
 import pyarrow as pa
 
@@ -60,14 +60,14 @@ class Ledger:
         if len(column):
             self.dropped.append(Dropped(kind, column, reason, details))
 
-    def count(self, name: str, number: int) -> None:
+    def count(self, name: str, number: SupportsInt) -> None:
         with self._lock:
             self.counts[name] += int(number)
 
     def note_input(self, path: Path) -> None:
         self.inputs[str(path)] = path.stat().st_size
 
-    def absorb(self, other: "Ledger") -> None:
+    def absorb(self, other: Ledger) -> None:
         """Takes over another ledger's records, so that threads can report in a fixed order."""
         for message in other.notes:
             self.info(message)

@@ -6,9 +6,6 @@ these `| None`, `tuple[Path, ...]` (repeatable), and tuples of str or float (com
 """
 
 from dataclasses import dataclass, field
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -23,7 +20,7 @@ class Option:
     keywords: tuple[str, ...]
 
 
-def option(
+def option[T](
     default: T,
     help: str,
     *,

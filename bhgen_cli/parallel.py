@@ -3,14 +3,10 @@
 import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Other = TypeVar("Other")
 
 DEFAULT_SEED = 1
 
@@ -26,7 +22,7 @@ def slices(n: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n)) for start in range(0, max(n, 1), size)]
 
 
-def ordered_map(
+def ordered_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int, uneven: bool = False
 ) -> Iterator[Result]:
     """`map` on threads. It reads only a little ahead, so a stream stays a stream.
@@ -36,25 +32,16 @@ def ordered_map(
     if threads == 1 or (isinstance(items, Sized) and len(items) < 2):
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads)
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads and not uneven:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(function, items, buffersize=None if uneven else 2 * threads)
 
 
-def for_each(action: Callable[[Item], object], items: Iterable[Item], threads: int) -> None:
+def for_each[Item](action: Callable[[Item], object], items: Iterable[Item], threads: int) -> None:
     """For actions that each fill their own part of an array."""
     deque(ordered_map(action, items, threads, uneven=True), maxlen=0)
 
 
-def both(
+def both[Result, Other](
     first: Callable[[], Result], second: Callable[[], Other], threads: int
 ) -> tuple[Result, Other]:
     """Two independent jobs, side by side if there are threads. The first's error wins."""

@@ -36,8 +36,7 @@ def _job_setting(name: str) -> int:
 
 
 def available_threads() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    limits = [os.process_cpu_count() or 1]
     limits.append(_job_setting("SLURM_CPUS_PER_TASK") or _job_setting("SLURM_CPUS_ON_NODE"))
     quotas = [(quota, period) for quota, period in _control_group_settings("", "cpu.max")]
     for (quota,), (period,) in zip(

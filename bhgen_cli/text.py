@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +11,6 @@ import pyarrow.compute as pc
 
 from bhgen_cli.arrays import Array, Ints, Text
 from bhgen_cli.parallel import ordered_map
-
-Record = TypeVar("Record")
 
 
 def text(values: Iterable[str | None]) -> Text:
@@ -35,7 +33,7 @@ def concat(parts: Sequence[Text | Array]) -> Any:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
 
 
-def stacked(parts: Sequence[Record], threads: int = 1) -> Record:
+def stacked[Record](parts: Sequence[Record], threads: int = 1) -> Record:
     """Joins dataclasses whose fields are all columns."""
     kind: Any = type(parts[0])
     columns = [[getattr(part, field.name) for part in parts] for field in fields(kind)]

@@ -68,7 +68,7 @@ class Variants:
     def __len__(self) -> int:
         return len(self.position)
 
-    def take(self, selection: Array | slice) -> "Variants":
+    def take(self, selection: Array | slice) -> Variants:
         return Variants(
             take(self.chromosome, selection),
             self.position[selection],
@@ -78,17 +78,17 @@ class Variants:
         )
 
     @staticmethod
-    def concat(parts: Sequence["Variants"], threads: int = 1) -> "Variants":
+    def concat(parts: Sequence[Variants], threads: int = 1) -> Variants:
         none = text([])
         return stacked([Variants(none, np.empty(0, np.int64), none, none, none), *parts], threads)
 
-    def with_swapped_alleles(self, swap: Bools) -> "Variants":
+    def with_swapped_alleles(self, swap: Bools) -> Variants:
         mask = pa.array(swap)
         return replace(
             self, ref=pc.if_else(mask, self.alt, self.ref), alt=pc.if_else(mask, self.ref, self.alt)
         )
 
-    def with_default_ids(self) -> "Variants":
+    def with_default_ids(self) -> Variants:
         """Names each variant whose id is `.` as CHR:POS:REF:ALT."""
         unnamed = pc.equal(self.id, ".")
         if not unnamed.true_count:

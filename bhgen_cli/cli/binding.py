@@ -104,7 +104,7 @@ class _Flag:
                 known = {choice.lower(): choice for choice in choices} or _TRUTHS
                 return known[word.lower()]
             return self._checked(_whole_number(word) if kind is int else kind(word))
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             number = "numbers separated by commas" if self.is_tuple else "a number"
             plain = {bool: "true or false", int: "a whole number", float: number}
             wanted = plain.get(kind) or f"one of {', '.join(choices)}"

@@ -227,7 +227,7 @@ class _Analysis:
 def _learned(values: Json) -> LearnedWeights:
     try:
         return LearnedWeights.of(values)
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise DataError(
             "The weights in the --hyper file are damaged. Run --fit-only again."
         ) from None

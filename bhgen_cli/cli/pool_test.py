@@ -199,7 +199,7 @@ def _fit(
 def _restore(learned: dict[str, Any], model: ModelOptions, sharding: ShardOptions) -> Hyper:
     try:
         hyper = Hyper.from_json(learned)
-    except (KeyError, TypeError, ValueError, AttributeError):
+    except KeyError, TypeError, ValueError, AttributeError:
         raise DataError(f"{sharding.hyper} is damaged. Make it again with --fit-only.") from None
     if hyper.prior.error_uniform != (model.priors == "paper") or model.dispersion not in (
         None,

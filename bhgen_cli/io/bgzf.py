@@ -83,7 +83,7 @@ class Batch(NamedTuple):
         try:
             with igzip.open(io.BytesIO(self.blocks)) as file:
                 data, more = file.read(self.size), file.read(1)
-        except (EOFError, igzip.BadGzipFile, isal_zlib.error):
+        except EOFError, igzip.BadGzipFile, isal_zlib.error:
             raise _corrupt(self.path, self.offset) from None
         if more or len(data) < self.size:
             raise _corrupt(self.path, self.offset)

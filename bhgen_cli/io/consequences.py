@@ -31,7 +31,7 @@ class Consequences:
     fields: list[str]
 
     @staticmethod
-    def find(file: SiteFile) -> "Consequences | None":
+    def find(file: SiteFile) -> Consequences | None:
         declared = file.declared("INFO")
         for key in filter(declared.__contains__, KEYS):
             description = declared[key].get("Description", "")

@@ -47,7 +47,7 @@ class Intervals:
     def __len__(self) -> int:
         return len(self.first)
 
-    def widened(self, flank: int) -> "Intervals":
+    def widened(self, flank: int) -> Intervals:
         return replace(self, first=self.first - flank, last=self.last + flank)
 
     def overlaps(self, variants: Variants) -> tuple[Ints, Ints]:

@@ -24,7 +24,7 @@ class Region:
     end: int = _END_OF_CHROMOSOME
 
     @staticmethod
-    def parse(written: str) -> "Region":
+    def parse(written: str) -> Region:
         name, colon, span = written.strip().rpartition(":")
         if not colon:
             return Region(normal_chromosome(span))
@@ -51,7 +51,7 @@ class Shard:
     span: tuple[Fraction, Fraction] = (Fraction(0), Fraction(1))
 
     @staticmethod
-    def parse(written: str) -> "Shard":
+    def parse(written: str) -> Shard:
         numbers = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", written)
         if not numbers or not 1 <= int(numbers[1]) <= int(numbers[2]):
             raise UsageError(f"--shard {written} is not I/N with I from 1 to N, such as 2/8.")
@@ -69,7 +69,7 @@ class Shard:
         )
         return slice(min(max(start, 0), size), min(max(stop, 0), size))
 
-    def among(self, sizes: list[int]) -> list["Shard"]:
+    def among(self, sizes: list[int]) -> list[Shard]:
         """This shard as each of several files sees it, when they are read one after another."""
         weights = [max(size, 1) for size in sizes]
         edges = [Fraction(sum(weights[:k]), sum(weights)) for k in range(len(weights) + 1)]

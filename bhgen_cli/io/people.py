@@ -39,14 +39,14 @@ class PeopleTable:
     is_plink: bool = False
 
     @staticmethod
-    def of_plink(table: Table) -> "PeopleTable":
+    def of_plink(table: Table) -> PeopleTable:
         names = [name for name in table.names if name not in (*_PEDIGREE, "SEX")]
         # A .fam's trait is its sixth column; any after that must be asked for.
         names = names[:1] if table.path.suffix == ".fam" else names
         return PeopleTable(table, np.arange(len(table)), names, is_plink=True)
 
     @staticmethod
-    def read(path: Path, samples: Samples, ledger: Ledger, list_others: bool) -> "PeopleTable":
+    def read(path: Path, samples: Samples, ledger: Ledger, list_others: bool) -> PeopleTable:
         """`list_others` lists the table's people who have no genotypes."""
         table = _read_named(path, set(samples.ids), ledger)
         key, family = table.find("IID") or _id_column(table, samples), table.find("FID")

@@ -90,7 +90,7 @@ class RunFiles:
     record: dict[str, Any]
 
     @staticmethod
-    def read(named: Path) -> "RunFiles":
+    def read(named: Path) -> RunFiles:
         prefix = Path(str(named).removesuffix(".run.json"))
         keys = ["command", "options", "inputs", "outputs"]
         return RunFiles(prefix, read_record(Path(f"{prefix}.run.json"), keys))

@@ -25,7 +25,7 @@ class ShardSet:
     runs: list[RunFiles]
 
     @staticmethod
-    def read(prefixes: Sequence[Path]) -> "ShardSet":
+    def read(prefixes: Sequence[Path]) -> ShardSet:
         runs = [RunFiles.read(prefix) for prefix in prefixes]
         for run in runs:
             if "part" not in run.record.get("shard", {}):

@@ -51,7 +51,7 @@ class Study:
     def design_for(self, variants: Variants) -> Design:
         return self.design_on_x if variants.on_x().any() else self.design
 
-    def subset(self, mask: Bools) -> "Study":
+    def subset(self, mask: Bools) -> Study:
         return replace(
             self,
             genotypes=self.genotypes.take_samples(np.flatnonzero(mask)),

@@ -30,7 +30,7 @@ class VariantColumns:
     alt: str | None = None
 
     @staticmethod
-    def find(table: Table) -> "VariantColumns":
+    def find(table: Table) -> VariantColumns:
         def allele(aliases: tuple[str, ...]) -> str | None:
             name = table.find(*aliases)  # A1 and A2 are also natural names for annotations
             return name if name and not table.is_numeric(name) else None

@@ -82,7 +82,7 @@ class Sampling:
             self.checkpoint.save_finished(key, arrays)
         return arrays
 
-    def for_one_of_many(self) -> "Sampling":
+    def for_one_of_many(self) -> Sampling:
         """For a gene or site inside a loop that has its own threads, progress and checkpoint."""
         return Sampling(self.seed, self.chains, self.iterations)
 

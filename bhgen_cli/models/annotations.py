@@ -21,15 +21,15 @@ class Annotations:
     binary: Bools  # the columns that hold only 0 and 1
 
     @staticmethod
-    def none(n_variants: int) -> "Annotations":
+    def none(n_variants: int) -> Annotations:
         return Annotations([], np.zeros((n_variants, 0), np.float32), np.zeros(0, np.bool_))
 
     @staticmethod
-    def of(names: list[str], values: Array) -> "Annotations":
+    def of(names: list[str], values: Array) -> Annotations:
         values = np.ascontiguousarray(values, np.float32)
         return Annotations(names, values, ((values == 0) | (values == 1)).all(axis=0))
 
-    def columns(self, keep: Bools) -> "Annotations":
+    def columns(self, keep: Bools) -> Annotations:
         if keep.all():
             return self
         names = [name for name, kept in zip(self.names, keep, strict=True) if kept]
@@ -67,7 +67,8 @@ class Annotations:
 
         def scatter(block: Singles) -> Floats:
             centred = block - mean
-            return centred.T @ centred
+            product: Floats = centred.T @ centred
+            return product
 
         return mean, self._sum(scatter, threads) / n
 

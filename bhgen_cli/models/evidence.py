@@ -45,16 +45,16 @@ class Parameter:
     r_hat: float = math.nan
 
     @staticmethod
-    def normal(name: str, mean: float, sd: float) -> "Parameter":
+    def normal(name: str, mean: float, sd: float) -> Parameter:
         return Parameter(name, mean, sd, mean - Z_95 * sd, mean + Z_95 * sd)
 
     @staticmethod
-    def stored(values: Sequence[Any]) -> "Parameter":
+    def stored(values: Sequence[Any]) -> Parameter:
         """From `dataclasses.astuple` of one, after JSON has turned its NaNs into nulls."""
         return Parameter(values[0], *np.array(values[1:], float))
 
     @staticmethod
-    def sampled(name: str, draws: Floats) -> "Parameter":
+    def sampled(name: str, draws: Floats) -> Parameter:
         """From `draws[chain, draw]`."""
         (r_hat,), (ess,) = r_hat_and_ess(draws[:, :, None])
         lower, upper = np.quantile(draws, [0.025, 0.975])
@@ -71,7 +71,8 @@ def highest(values: Floats, count: int) -> Ints:
     key = np.nan_to_num(-np.asarray(values, float), nan=np.inf)
     last = min(count, len(key)) - 1
     rows = np.flatnonzero(key <= np.partition(key, last)[last]) if len(key) else np.arange(0)
-    return rows[np.argsort(key[rows], kind="stable")][:count]
+    first: Ints = rows[np.argsort(key[rows], kind="stable")][:count]
+    return first
 
 
 def _ascending(values: Floats) -> tuple[Ints, Floats]:

@@ -37,7 +37,7 @@ class Panel:
     weights: Floats
 
     @staticmethod
-    def of(block: GenotypeBlock, first: int = 0, standardize: bool = False) -> "Panel":
+    def of(block: GenotypeBlock, first: int = 0, standardize: bool = False) -> Panel:
         minor = block.as_minor()
         called, copies = minor.tally()
         means = copies / np.maximum(called, 1)
@@ -99,7 +99,8 @@ class Panel:
         """G′ · effects[k, c], or its first rows. With `lower`, only that triangle need be right."""
         rows = rows or self.minor.n_samples
         if self.minor.has_dosages:
-            return self.dense().T[:rows] @ effects
+            product: Singles = self.dense().T[:rows] @ effects
+            return product
         calls, effects = self.minor.calls, np.ascontiguousarray(effects)
         return kernel.sum_over_variants(calls, self.means, self._n_missing, effects, rows, lower)
 
@@ -108,7 +109,8 @@ class Panel:
         centred = self.dense()
         if self.minor.has_dosages:
             centred *= np.sqrt(self.weights, dtype=np.float32)[:, None]
-            return centred.T @ centred
+            product: Singles = centred.T @ centred
+            return product
         centred *= self.weights.astype(np.float32)[:, None]
         return self.combine(centred, lower=True)
 

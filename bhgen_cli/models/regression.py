@@ -39,7 +39,7 @@ class Design:
         return self.matrix[:, 1:] * self.scales
 
     @staticmethod
-    def of(covariates: Floats, names: Sequence[str]) -> "Design":
+    def of(covariates: Floats, names: Sequence[str]) -> Design:
         """Leaves out each column that is constant or that earlier columns determine."""
         n = len(covariates)
         centred = covariates - covariates.mean(axis=0)

@@ -49,7 +49,7 @@ class SetEvidence:
         log_bf: Floats = log_odds(self.log_post_null) - log_odds(self.log_prior_null)
         return log_bf / float(np.log(10))
 
-    def take(self, index: Ints | slice) -> "SetEvidence":
+    def take(self, index: Ints | slice) -> SetEvidence:
         return SetEvidence(self.log_prior_null[index], self.log_post_null[index])
 
     def bayes_factors(self, level: Level, ids: Sequence[str] | Text) -> BayesFactors:

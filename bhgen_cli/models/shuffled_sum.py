@@ -29,7 +29,7 @@ class _Histogram(NamedTuple):
     counts: Floats
 
     @staticmethod
-    def of(standard: Array) -> "_Histogram":
+    def of(standard: Array) -> _Histogram:
         bins = ((standard - standard.min()) / _BIN).astype(np.intp)
         counts = np.bincount(bins).astype(np.float64)
         occupied = counts > 0
@@ -49,7 +49,7 @@ class _Draws:
     blur: float
 
     @staticmethod
-    def of(fixed: _Histogram, drawn: _Histogram) -> "_Draws":
+    def of(fixed: _Histogram, drawn: _Histogram) -> _Draws:
         """The blur returns the variance that binning took."""
         n = fixed.counts.sum()
         weights, shares = fixed.values / math.sqrt(n), drawn.counts / n

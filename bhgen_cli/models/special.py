@@ -64,5 +64,5 @@ def log_sum_exp(values: ArrayLike, axis: int | tuple[int, ...] | None = None) ->
     peak = np.max(_floats(values), axis=axis, keepdims=True)
     peak = np.where(np.isfinite(peak), peak, 0)
     with np.errstate(divide="ignore"):
-        total: Floats = np.log(np.exp(_floats(values) - peak).sum(axis=axis))
+        total = np.log(np.exp(_floats(values) - peak).sum(axis=axis))
     return _floats(total + np.squeeze(peak, axis=axis))

@@ -60,7 +60,8 @@ def _visible(x: Array, y: Array) -> Ints:
     )
     grid = np.full((1000, 300), -1)
     grid[column, line] = rows
-    return np.sort(grid[grid >= 0])
+    visible: Ints = np.sort(grid[grid >= 0])
+    return visible
 
 
 def _genome_axis(variants: Frame) -> tuple[Floats, Array, dict[str, float]]:

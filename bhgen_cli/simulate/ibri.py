@@ -68,7 +68,7 @@ class SimulatedStudy:
         self.causal = rng.choice(options.n_genes, options.causal_genes, replace=False)
         self.architecture: list[str | None] = [None] * options.n_genes
         self.effects = np.zeros(shape)
-        for k, gene in enumerate(self.causal):
+        for k, gene in enumerate(self.causal.tolist()):
             self.architecture[gene] = name = list(ARCHITECTURES)[k % len(ARCHITECTURES)]
             self.effects[gene] = self._draw_effects(rng, gene, *ARCHITECTURES[name])
         self.age = np.round(rng.normal(_AGE_MEAN, _AGE_SD, options.samples))
@@ -110,7 +110,7 @@ class SimulatedStudy:
     def trait(self) -> Floats | Ints:
         rng, options = seeded(self.seed, "ibri", "trait"), self.options
         predictor = _AGE_EFFECT * (self.age - _AGE_MEAN)
-        for gene in self.causal:
+        for gene in self.causal.tolist():
             predictor += self.effects[gene] @ self.counts(gene)
         if options.trait == "quantitative":
             return predictor + rng.standard_normal(options.samples)

@@ -71,7 +71,7 @@ class _Lookup:
     n_variants: int
 
     @staticmethod
-    def of(pairs: Pairs, n_variants: int) -> "_Lookup":
+    def of(pairs: Pairs, n_variants: int) -> _Lookup:
         is_first = np.ones(len(pairs.target), np.bool_)
         is_first[1:] = pairs.target[1:] != pairs.target[:-1]
         starts = np.flatnonzero(is_first)

@@ -92,7 +92,7 @@ class VariantFilter:
         sieve.drop(~block.varies(), "monomorphic in the analysed samples")
         return sieve.kept
 
-    def _by_frequency(self, sieve: "_Sieve", frequency: Floats) -> None:
+    def _by_frequency(self, sieve: _Sieve, frequency: Floats) -> None:
         minor = np.minimum(frequency, 1 - frequency)
         sieve.count(minor < self.options.min_maf - _ROUNDING, "--min-maf")
         sieve.count(minor > self.options.max_maf + _ROUNDING, "--max-maf")

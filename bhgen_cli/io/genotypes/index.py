@@ -73,7 +73,7 @@ def find_index(path: Path, contigs: Sequence[str], ledger: Ledger) -> Index | No
     for index_path in index_paths(path):
         try:
             runs = _read_runs(BytesIO(gzip.decompress(index_path.read_bytes())), contigs)
-        except (OSError, EOFError, zlib.error, struct.error, ValueError, IndexError):
+        except OSError, EOFError, zlib.error, struct.error, ValueError, IndexError:
             runs = []
         # Times of modification do not survive copying, so compare where the data ends.
         if runs and bgzf.ends_data(path, max(run.stop for run in runs)):

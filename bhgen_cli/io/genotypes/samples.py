@@ -34,7 +34,7 @@ class Samples:
     table: Table | None = None
 
     @staticmethod
-    def named(ids: list[str], families: list[str] | None = None) -> "Samples":
+    def named(ids: list[str], families: list[str] | None = None) -> Samples:
         return Samples(ids, families, np.full(len(ids), UNKNOWN))
 
     def __len__(self) -> int:
@@ -58,7 +58,7 @@ class Samples:
             [name.replace("\t", " ") for name in self.full_names] if self.ids_repeat else self.ids
         )
 
-    def take(self, rows: Ints) -> "Samples":
+    def take(self, rows: Ints) -> Samples:
         return Samples(
             [self.ids[row] for row in rows],
             None if self.families is None else [self.families[row] for row in rows],
@@ -66,7 +66,7 @@ class Samples:
             None if self.table is None else self.table.take(rows),
         )
 
-    def apart_from(self, rows: Ints) -> "Samples":
+    def apart_from(self, rows: Ints) -> Samples:
         """Those whom `rows`, which may hold -1, does not pick."""
         picked = np.bincount(rows[rows >= 0], minlength=len(self))
         return self.take(np.flatnonzero(picked == 0))
@@ -82,7 +82,7 @@ class Samples:
                     f"{table.lines[seen[name]]}. Keep one row for each person."
                 )
 
-    def rows_in(self, other: "Samples", path: Path) -> Ints:
+    def rows_in(self, other: Samples, path: Path) -> Ints:
         """Each sample's row in `other`, which was read from `path`, or -1."""
         ambiguous = self.ids_repeat or other.ids_repeat
         if ambiguous and self.families is not None and other.families is not None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -20,8 +19,6 @@ from bhgen_cli.ledger import Ledger
 from bhgen_cli.options import option
 from bhgen_cli.parallel import ordered_map
 from bhgen_cli.resources import require_memory
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ class GenotypeSource:
         chosen = o.extract or o.exclude or o.region or o.min_maf or o.max_maf < 0.5 or self.shard
         return None if chosen or None in sizes else sum(size or 0 for size in sizes)
 
-    def take_samples(self, rows: Ints) -> "GenotypeSource":
+    def take_samples(self, rows: Ints) -> GenotypeSource:
         return replace(
             self, samples=self.samples.take(rows), columns=[c[rows] for c in self.columns]
         )
@@ -81,7 +78,9 @@ class GenotypeSource:
                 require_memory(2 * size, "Holding the genotypes", "Analyse fewer variants.")
         return GenotypeBlock.concat(blocks)
 
-    def map(self, function: Callable[[GenotypeBlock], Result], threads: int) -> Iterator[Result]:
+    def map[Result](
+        self, function: Callable[[GenotypeBlock], Result], threads: int
+    ) -> Iterator[Result]:
         """`function` of each block, in order. A block is never empty, and is all on X or off it."""
 
         def work(piece: Callable[[Ledger], Sites]) -> tuple[list[Result], Ledger]:

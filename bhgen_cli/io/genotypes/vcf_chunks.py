@@ -26,7 +26,7 @@ class Segment(NamedTuple):
 class _Link:
     """The records that end in one segment. It takes their start from the link before."""
 
-    def __init__(self, segment: Segment, before: "_Link | None", path: Path, binary: bool) -> None:
+    def __init__(self, segment: Segment, before: _Link | None, path: Path, binary: bool) -> None:
         self._segment, self._before, self._path, self._binary = segment, before, path, binary
         self._lock = threading.Lock()
         self._records: memoryview | None = None

@@ -52,7 +52,7 @@ class VcfFile:
                     yield data
             except EOFError:
                 raise DataError(f"{self.path} is truncated. Copy it again.") from None
-            except (igzip.BadGzipFile, isal_zlib.error):
+            except igzip.BadGzipFile, isal_zlib.error:
                 raise DataError(f"{self.path} is corrupt. Copy it again.") from None
 
     def _read_header(self) -> tuple[str, int, bool]:

@@ -35,7 +35,7 @@ class Genotypes:
     tallies: Floats
 
     @staticmethod
-    def concat(parts: list["Genotypes"]) -> "Genotypes":
+    def concat(parts: list[Genotypes]) -> Genotypes:
         """Empties `parts`."""
         variants = Variants.concat([part.variants for part in parts])
         tallies = np.concatenate([np.empty((0, 4)), *(part.tallies for part in parts)])

@@ -38,7 +38,7 @@ def _pack(values: Array) -> str:
 def _unpack(packed: str) -> Floats:
     try:
         return np.frombuffer(zlib.decompress(base64.b64decode(packed)), "<f8").copy()
-    except (ValueError, zlib.error):
+    except ValueError, zlib.error:
         raise DataError("The --hyper file is damaged. Run --fit-only again.") from None
 
 

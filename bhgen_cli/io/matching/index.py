@@ -12,7 +12,7 @@ from bhgen_cli.arrays import Array, Bools, Hashes, Ints
 from bhgen_cli.io.matching.keys import UNKNOWN, Keys, complement, hash_ids, hash_text
 from bhgen_cli.io.tables.cells import as_mask
 from bhgen_cli.kernels.hashing import RowsByKey
-from bhgen_cli.parallel import Result, ordered_map, slices
+from bhgen_cli.parallel import ordered_map, slices
 from bhgen_cli.resources import require_memory
 from bhgen_cli.text import stacked, take, to_numpy
 from bhgen_cli.variants import Variants
@@ -48,7 +48,7 @@ class Pairs:
     by_id: Bools
     moved: Bools  # the id is the same but the place is not
 
-    def take(self, keep: Array | slice) -> "Pairs":
+    def take(self, keep: Array | slice) -> Pairs:
         return Pairs(*(getattr(self, field.name)[keep] for field in fields(self)))
 
     @property
@@ -116,7 +116,7 @@ class VariantIndex:
     def _places(self) -> RowsByKey:
         return RowsByKey(self._keys.place)
 
-    def _by_blocks(self, function: Callable[[slice], Result], n: int) -> Result:
+    def _by_blocks[Result](self, function: Callable[[slice], Result], n: int) -> Result:
         parts = ordered_map(function, slices(n, BLOCK_TARGETS), self._threads)
         return stacked(list(parts), self._threads)
 

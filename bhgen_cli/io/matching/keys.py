@@ -81,11 +81,11 @@ class Keys:
     indel: Bools  # also when only I and D say so
     oriented: Bools  # `alt` was given as the effect allele, not guessed from the id
 
-    def take(self, rows: Array) -> "Keys":
+    def take(self, rows: Array) -> Keys:
         return Keys(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @staticmethod
-    def of(variants: Variants) -> "Keys":
+    def of(variants: Variants) -> Keys:
         oriented = as_mask(pc.is_valid(variants.alt))
         variants = located(variants)
         ref, alt = _Alleles.of(variants.ref), _Alleles.of(variants.alt)
@@ -95,7 +95,7 @@ class Keys:
             spellings = (
                 pc.ascii_upper(take(a, long)).to_pylist() for a in (variants.ref, variants.alt)
             )
-            shifts, refs, alts = zip(*map(trimmed, *spellings), strict=True)
+            shifts, refs, alts = zip(*map(trimmed, *spellings, strict=True), strict=True)
             position[long] += np.where(position[long] > 0, shifts, 0)
             ref.replace(long, _Alleles.of(text(refs)))
             alt.replace(long, _Alleles.of(text(alts)))
@@ -116,7 +116,7 @@ class _Alleles:
     unspelled: Bools
 
     @staticmethod
-    def of(alleles: Text) -> "_Alleles":
+    def of(alleles: Text) -> _Alleles:
         encoded = alleles.fill_null("").dictionary_encode()
         distinct, codes = pc.ascii_upper(encoded.dictionary), to_numpy(encoded.indices)
         known = ~is_among(distinct, NO_ALLELE)
@@ -126,7 +126,7 @@ class _Alleles:
             is_among(distinct, UNSPELLED_INDEL)[codes],
         )
 
-    def replace(self, rows: Ints, other: "_Alleles") -> None:
+    def replace(self, rows: Ints, other: _Alleles) -> None:
         self.hash[rows], self.length[rows] = other.hash, other.length
 
 

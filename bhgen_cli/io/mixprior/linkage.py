@@ -38,7 +38,7 @@ class Track:
     points: dict[str, tuple[Floats, Floats]]
 
     @staticmethod
-    def of(chromosome: Text, position: Floats, value: Floats) -> "Track":
+    def of(chromosome: Text, position: Floats, value: Floats) -> Track:
         """Values at one position are averaged."""
         names = pc.unique(chromosome)
         codes, points = index_in(chromosome, names), {}

@@ -123,7 +123,8 @@ class _Genotypes:
         effects, errors = fit.coefficients[1:], np.sqrt(np.abs(np.diag(fit.covariance)))[1:]
         # A category that holds only cases, or only controls, has no finite effect.
         scales = np.where(errors > _SEPARATED * self.null.scale, np.nan, design.scales)
-        return list(map(Parameter.normal, design.names, effects / scales, errors / scales))
+        effects, errors = effects / scales, errors / scales
+        return list(map(Parameter.normal, design.names, effects, errors, strict=True))
 
 
 class _Summary:

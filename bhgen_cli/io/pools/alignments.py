@@ -43,7 +43,7 @@ class Reference:
         self.path = path
         try:
             self._file = pysam.FastaFile(str(path.resolve()))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise DataError(
                 f"The reference {path} is not an indexed FASTA file. Run samtools faidx on it."
             ) from None
@@ -145,7 +145,7 @@ class AlignmentFile:
     def _naming_faults(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError, struct.error):
+        except OSError, ValueError, struct.error:
             doubt = "was made with another reference" if self._is_cram else "is not sorted"
             raise DataError(
                 f"{self.path} is corrupt, {doubt}, or has an outdated index. "

@@ -3,7 +3,6 @@
 import pickle
 import tempfile
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +16,6 @@ NO_ALLELE = "."
 MAX_READS = 10**8
 BASES = "ACGT"
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class SiteBlock:
@@ -31,7 +28,7 @@ class SiteBlock:
     def __len__(self) -> int:
         return len(self.variants)
 
-    def take(self, selection: Array | slice) -> "SiteBlock":
+    def take(self, selection: Array | slice) -> SiteBlock:
         passed = None if self.passed is None else self.passed[selection]
         return SiteBlock(self.variants.take(selection), self.reads.take(selection), passed)
 
@@ -55,7 +52,7 @@ def allele_reads(counts: Array, site: Ints, ref: Ints, alt: Ints) -> Reads:
     return Reads.of(counts[site, :, ref], counts[site, :, alt])
 
 
-class Spool(Generic[T]):
+class Spool[T]:
     """A list that lives in a nameless temporary file, so that memory stays bounded."""
 
     def __init__(self) -> None:

@@ -93,7 +93,7 @@ class DepthReader(VcfReader):
         for row, site in enumerate(sites):
             try:
                 fields = self._integer_fields(chunk[site["calls"] : site["end"]])
-            except (ValueError, KeyError, IndexError):
+            except ValueError, KeyError, IndexError:
                 raise vcf_records.RecordError("corrupt BCF record", site["start"]) from None
             alt_only[row] = "RD" in fields
             item = site["allele"] - alt_only[row]

@@ -27,7 +27,7 @@ def with_metadata(stats: SumStats, table: Path, ledger: Ledger) -> SumStats:
             for key in ("sample_size", "case_count")
         )
         has_cases = any(sample.get("case_control_study") is True for sample in samples)
-    except (yaml.YAMLError, AttributeError, TypeError, ValueError):
+    except yaml.YAMLError, AttributeError, TypeError, ValueError:
         raise DataError(
             f"{path} is not GWAS-SSF metadata. Download it again, or remove it."
         ) from None

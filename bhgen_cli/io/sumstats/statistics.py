@@ -41,12 +41,12 @@ class SumStats:
     def __len__(self) -> int:
         return len(self.variants)
 
-    def take(self, selection: Array | slice) -> "SumStats":
+    def take(self, selection: Array | slice) -> SumStats:
         numbers = {name: getattr(self, name)[selection] for name in _NUMBERS}
         return SumStats(self.variants.take(selection), **numbers, binary=self.binary)
 
     @staticmethod
-    def concat(parts: Sequence["SumStats"], threads: int) -> "SumStats":
+    def concat(parts: Sequence[SumStats], threads: int) -> SumStats:
         columns = ([getattr(part, name) for part in parts] for name in _NUMBERS)
         numbers = dict(zip(_NUMBERS, ordered_map(np.concatenate, columns, threads), strict=True))
         variants = Variants.concat([part.variants for part in parts], threads)

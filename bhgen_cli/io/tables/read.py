@@ -24,7 +24,7 @@ from bhgen_cli.io.tables.layout import (
 from bhgen_cli.io.tables.source import first_lines, is_parquet, lines_of, open_bytes, text_chunks
 from bhgen_cli.io.tables.table import Table
 from bhgen_cli.ledger import Ledger
-from bhgen_cli.parallel import Item, Result, ordered_map
+from bhgen_cli.parallel import ordered_map
 from bhgen_cli.text import text, unchunked
 
 PARQUET_BATCH_ROWS = 1 << 17
@@ -82,7 +82,7 @@ def read_table_batches(
         yield batch
 
 
-def map_batches(
+def map_batches[Item, Result](
     function: Callable[[Item], Result], batches: Iterator[Item], ledger: Ledger
 ) -> Iterator[Result]:
     """Threads start after the first batch, so a small or newly opened file costs none."""

@@ -68,12 +68,12 @@ class Table:
             value = self.text(name)[row].as_py()[:40]
             raise DataError(f"{self.where(row)}: '{value}' in column {name} {problem}")
 
-    def take(self, index: Ints | Bools) -> "Table":
+    def take(self, index: Ints | Bools) -> Table:
         columns = {name: take(column, index) for name, column in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[index])
 
     @staticmethod
-    def concat(tables: Sequence["Table"]) -> "Table":
+    def concat(tables: Sequence[Table]) -> Table:
         first = tables[0]
         if len(tables) == 1:
             return first
@@ -151,7 +151,7 @@ class Table:
                     continue
         return self.spelled_plainly(name, whole)
 
-    def without_minus_nine(self, names: Iterable[str], ledger: Ledger) -> "Table":
+    def without_minus_nine(self, names: Iterable[str], ledger: Ledger) -> Table:
         """The table with PLINK's code for a missing value, -9, blanked in these columns."""
         columns = dict(self.columns)
         for name in names:

@@ -46,7 +46,8 @@ def test_for(fit: Fit) -> Test:
 def _log10_bayes_factor(z: Floats, standard_error: Floats) -> Floats:
     """`standard_error` is in the units of `EFFECT_SD`."""
     ratio = (EFFECT_SD / standard_error) ** 2
-    return (z**2 * ratio / (1 + ratio) - np.log1p(ratio)) / (2 * LN10)
+    log10_bf: Floats = (z**2 * ratio / (1 + ratio) - np.log1p(ratio)) / (2 * LN10)
+    return log10_bf
 
 
 class LinearTest:
@@ -83,7 +84,8 @@ class _BernoulliSums:
     def value(self, rows: Ints, theta: Floats) -> Floats:
         tilt = theta[:, None] * self.weights[rows]
         total: Floats = softplus(self.log_odds + tilt).sum(axis=1) - softplus(self.log_odds).sum()
-        return total - tilt @ expit(self.log_odds)
+        centred: Floats = total - tilt @ expit(self.log_odds)
+        return centred
 
     def derivatives(self, rows: Ints, theta: Floats) -> tuple[Floats, Floats]:
         weights = self.weights[rows]

@@ -33,7 +33,7 @@ class Decomposition:
         self.trait_spectrum = Spectrum(with_zero, np.append(self.coordinates**2, self.outside))
 
     @staticmethod
-    def over_samples(trait: Trait, lower: Floats, threads: int) -> "Decomposition":
+    def over_samples(trait: Trait, lower: Floats, threads: int) -> Decomposition:
         """From the lower triangle of K."""
         n, q = trait.basis.shape
         mean_diagonal = float(np.trace(lower)) / n
@@ -54,7 +54,7 @@ class Decomposition:
         return Decomposition(trait, kept, vectors[:, q:], mean_diagonal, threads)
 
     @staticmethod
-    def over_variants(trait: Trait, panels: Sequence[Panel]) -> "Decomposition":
+    def over_variants(trait: Trait, panels: Sequence[Panel]) -> Decomposition:
         """In double precision throughout: with n ≫ k, Pg is a small difference of large terms."""
         scaled = np.concatenate([p.dense(np.float64) * np.sqrt(p.weights)[:, None] for p in panels])
         trace = float(np.vdot(scaled, scaled))

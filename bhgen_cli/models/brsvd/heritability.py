@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from bhgen_cli.models.brsvd.kinship import Spectrum
 from bhgen_cli.models.evidence import Parameter
 from bhgen_cli.models.special import LN10, expit, log_sum_exp, logit
 
-Number = TypeVar("Number", float, Floats)
 Curve = Callable[[Floats], Floats]
 
 LARGEST_H2 = 0.9999
@@ -21,7 +19,7 @@ _NEGLIGIBLE = 25.0
 _SMALLEST_LOGIT = -18.0
 
 
-def prior_scale(h2: Number, mean_diagonal: float) -> Number:
+def prior_scale[Number: (float, Floats)](h2: Number, mean_diagonal: float) -> Number:
     """m."""
     return h2 / ((1 - h2) * mean_diagonal)
 
@@ -52,12 +50,12 @@ class Heritability:
     log10_bf: float
 
     @staticmethod
-    def of(log_likelihood: Curve, largest: float = LARGEST_H2) -> "Heritability":
+    def of(log_likelihood: Curve, largest: float = LARGEST_H2) -> Heritability:
         # Even steps in logit h² resolve a peak at either end as well as one in the middle.
         coarse = np.linspace(_SMALLEST_LOGIT, logit(largest), 128)
         edges = np.r_[0, expit(coarse[1:-1]), largest]
         heights = log_likelihood(edges)
-        matter = np.flatnonzero(heights > heights.max() - _NEGLIGIBLE)
+        matter = np.flatnonzero(heights > heights.max() - _NEGLIGIBLE).tolist()
         low, high = edges[max(matter[0] - 1, 0)], edges[min(matter[-1] + 1, len(edges) - 1)]
         edges = np.union1d(edges, np.linspace(low, high, 400))
         grid = (edges[1:] + edges[:-1]) / 2

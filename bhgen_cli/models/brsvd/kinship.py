@@ -24,7 +24,7 @@ class Trait:
     residuals: Floats
 
     @staticmethod
-    def of(values: Floats, binary: bool, design: Floats) -> "Trait":
+    def of(values: Floats, binary: bool, design: Floats) -> Trait:
         n, q = design.shape
         if n - q < _MIN_DEGREES_OF_FREEDOM:
             raise DataError(

@@ -50,7 +50,7 @@ class Lanczos:
             residual *= ridge * self._beside[index + 1] / pivot
         return float(np.abs(residual).max())
 
-    def converge(self, ridge: float, tolerance: float) -> "Lanczos":
+    def converge(self, ridge: float, tolerance: float) -> Lanczos:
         while self.residual(ridge) > tolerance:
             self.step()
         return self

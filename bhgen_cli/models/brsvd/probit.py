@@ -53,7 +53,7 @@ class Propagation:
     noise: Floats
 
     @staticmethod
-    def start(kinship: Kinship, h2: Floats) -> "Propagation":
+    def start(kinship: Kinship, h2: Floats) -> Propagation:
         cases = kinship.trait.values
         alpha = np.zeros((len(cases), len(h2)))
         threshold = normal_quantile(cases.mean())
@@ -107,7 +107,7 @@ class Propagation:
         self.variance = self.noise * (len(self.alpha) / resolvent - 1)
         return float(np.maximum(distance, np.abs(self.cavity_sd / before - 1)).max())
 
-    def converge(self, tolerance: float = _FIT_TOLERANCE) -> "Propagation":
+    def converge(self, tolerance: float = _FIT_TOLERANCE) -> Propagation:
         for _ in range(_MAX_STEPS):
             if self._step() < tolerance:
                 return self

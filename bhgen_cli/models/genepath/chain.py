@@ -61,7 +61,7 @@ class Averages(NamedTuple):
     gene_count: Floats
 
     @staticmethod
-    def split(values: Floats, problem: Problem) -> "Averages":
+    def split(values: Floats, problem: Problem) -> Averages:
         slots, (genes, sets) = len(problem.prior.gene), problem.sets.shape
         widths = [slots] * 5 + [genes] * 6 + [sets] * 2 + [slots + 1]
         return Averages(*np.split(values, np.cumsum(widths), axis=-1))

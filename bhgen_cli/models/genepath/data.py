@@ -121,7 +121,8 @@ def _separating(likelihood: Likelihood, offset: Floats, basis: Floats, back: Flo
 
     def variances(rows: Floats) -> Floats:
         covariance = np.linalg.inv(_information(likelihood, rows, basis) + ridge)
-        return np.abs(np.diag(back @ covariance @ back.T)).astype(np.float64)
+        diagonal: Floats = np.abs(np.diag(back @ covariance @ back.T)).astype(np.float64)
+        return diagonal
 
     fitted = offset + _mode(likelihood, offset, basis, ridge) @ basis
     return variances(fitted) > _SEPARATION_GROWTH * variances(offset)

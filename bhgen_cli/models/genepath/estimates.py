@@ -31,7 +31,7 @@ class Estimate:
     error: Floats
 
     @staticmethod
-    def of(batches: Floats) -> "Estimate":
+    def of(batches: Floats) -> Estimate:
         return Estimate(batches.mean(axis=(0, 1)), batch_error(batches))
 
     @property
@@ -58,7 +58,7 @@ class Estimates:
     sets: Estimate
 
     @staticmethod
-    def of(samples: Samples, problem: Problem) -> "Estimates":
+    def of(samples: Samples, problem: Problem) -> Estimates:
         batches = Averages.split(samples.batches, problem)
         genes = Estimate.of(batches.associated)
         by_jumps = (genes.probability < _RARELY_ASSOCIATED)[problem.prior.gene]

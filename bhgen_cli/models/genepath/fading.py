@@ -18,7 +18,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from threading import Semaphore
-from typing import TypeVar
 
 import numpy as np
 
@@ -28,8 +27,6 @@ from bhgen_cli.mcmc.checkpoint import Arrays
 from bhgen_cli.models.genepath.chain import Problem
 from bhgen_cli.models.genepath.trips import Route, Trips
 from bhgen_cli.parallel import ordered_map
-
-Result = TypeVar("Result")
 
 _OVERWHELMING = math.log(1e10)
 _FIRST_STEPS = 25
@@ -62,7 +59,7 @@ class Precision:
         worst = max(self.worst, self.relative * log_bf * (log_bf > _OVERWHELMING))
         return max(self.best, min(affordable, worst))
 
-    def among(self, count: int) -> "Precision":
+    def among(self, count: int) -> Precision:
         return replace(self, patience=self.patience / max(count, 1))
 
 
@@ -90,7 +87,9 @@ class Fader:
     # Targets run side by side, and so do the chains of each. Only those with a seat work.
     seats: Semaphore
 
-    def _each(self, action: Callable[[Sampler], Result], samplers: list[Sampler]) -> list[Result]:
+    def _each[Result](
+        self, action: Callable[[Sampler], Result], samplers: list[Sampler]
+    ) -> list[Result]:
         def seated(sampler: Sampler) -> Result:
             with self.seats:
                 return action(sampler)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from bhgen_cli.models.sets import SetEvidence
 from bhgen_cli.models.special import LN10
 from bhgen_cli.parallel import ordered_map, seeded
 
-Key = TypeVar("Key", bound=Hashable)
 Genes = tuple[int, ...]
 
 _TARGET = LOG10_BF_ERROR_TARGET * LN10
@@ -60,18 +59,18 @@ class Measured:
     log10_bf_mcse: Floats
 
     @staticmethod
-    def of(estimate: Estimate, log_prior_null: Floats) -> "Measured":
+    def of(estimate: Estimate, log_prior_null: Floats) -> Measured:
         return Measured(SetEvidence(log_prior_null, estimate.log_null), estimate.log10_odds_error)
 
     @staticmethod
-    def concat(*parts: "Measured") -> "Measured":
+    def concat(*parts: Measured) -> Measured:
         evidence = SetEvidence(
             np.concatenate([part.evidence.log_prior_null for part in parts]),
             np.concatenate([part.evidence.log_post_null for part in parts]),
         )
         return Measured(evidence, np.concatenate([part.log10_bf_mcse for part in parts]))
 
-    def take(self, index: Ints | slice) -> "Measured":
+    def take(self, index: Ints | slice) -> Measured:
         return Measured(self.evidence.take(index), self.log10_bf_mcse[index])
 
     def revise(self, k: int, log_null: float, error: float) -> None:
@@ -103,7 +102,7 @@ class Nulls:
         slots[:] = np.where(alone, genes[prior.gene], np.maximum(slots, genes[prior.gene]))
         wholes[:] = np.minimum(wholes, np.where(sets, genes[:, None], 0).min(axis=0))
 
-    def _run(
+    def _run[Key: Hashable](
         self, label: str, jobs: Mapping[Key, Callable[[np.random.Generator], Floats]]
     ) -> dict[Key, Floats]:
         def run(key: Key) -> Floats:
@@ -120,7 +119,7 @@ class Nulls:
                 advance(1)
         return results
 
-    def _fade(self, label: str, targets: Mapping[Key, Target]) -> dict[Key, Floats]:
+    def _fade[Key: Hashable](self, label: str, targets: Mapping[Key, Target]) -> dict[Key, Floats]:
         """Each log probability and its error."""
         if not targets:
             return {}

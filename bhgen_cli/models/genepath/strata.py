@@ -30,13 +30,13 @@ class Strata:
     cases: Ints
 
     @staticmethod
-    def unmatched(is_case: Bools) -> "Strata":
+    def unmatched(is_case: Bools) -> Strata:
         n, none = len(is_case), np.zeros(0, np.int64)
         sign = np.where(is_case, -1.0, 1.0)
         return Strata(np.arange(n), sign, none, none, none, np.array([n]), none, none)
 
     @staticmethod
-    def matched(is_case: Bools, stratum: Ints) -> "Strata":
+    def matched(is_case: Bools, stratum: Ints) -> Strata:
         """Every stratum must hold a case and a control."""
         group = np.unique(stratum, return_inverse=True)[1]
         size = np.bincount(group)

@@ -20,7 +20,7 @@ class Effects:
     upper: Floats
     log10_bf: Floats
 
-    def times(self, unit: float) -> "Effects":
+    def times(self, unit: float) -> Effects:
         lengths = (self.mean, self.sd, self.lower, self.upper)
         mean, sd, lower, upper = (unit * values for values in lengths)
         return Effects(mean, sd, lower, upper, self.log10_bf)
@@ -35,7 +35,7 @@ class Mixture:
     log_odds: Floats
 
     @staticmethod
-    def single(penalties: Floats) -> "Mixture":
+    def single(penalties: Floats) -> Mixture:
         return Mixture(penalties, penalties, np.full(len(penalties), -np.inf))
 
     @property

@@ -99,7 +99,7 @@ class _Units:
         means = np.append(self.theta(theta.mode), self.covariates(coefficients))
         deviations = self.problem.unit * deviations / self.design.scales
         deviations = np.append(np.linalg.norm(spread, axis=0), deviations)
-        parameters = list(map(Parameter.normal, self.names, means, deviations))
+        parameters = list(map(Parameter.normal, self.names, means, deviations, strict=True))
         for k, profile in profile_spreads(propagation, prior, theta).items():
             sd, below, above = profile / self.scales[k - 1]
             parameters[k] = Parameter(
@@ -171,7 +171,7 @@ def fit(
         effects, again = sample(propagation, prior, mixture, theta, sampling)
         samples = replace(samples, converged=samples.converged and again.converged)
     if not mixture.is_single:
-        parameters[: len(theta.mode)] = map(_widened, parameters, theta.widening)
+        parameters[: len(theta.mode)] = map(_widened, parameters, theta.widening, strict=False)
     penalties = penalties / problem.unit
     mode = select_mode(problem, penalties, settings.ebic_gamma)
     return Fit(

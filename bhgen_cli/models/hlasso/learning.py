@@ -52,7 +52,7 @@ class Surface:
         scores = _scores(cavities, penalties)
         if self.prior.problem.binary:
             scores += self._correction(scores.sum())
-        gradient = scores @ self.prior.design + self.prior.gradient(theta)
+        gradient: Floats = scores @ self.prior.design + self.prior.gradient(theta)
         if not self.prior.problem.binary:
             total = cavities.variance + noise**2
             errors = self.propagation.problem.trait - cavities.mean
@@ -71,7 +71,7 @@ class Surface:
         cavities, design = self.propagation.cavities, self.prior.design
         signal = 2 / (cavities.errors * self.propagation.penalties) ** 2
         information = (signal / (1 + signal)) ** 2 * (1 + 1 / (1 + signal))
-        curvature = (design.T * information) @ design + np.diag(self.prior.precision)
+        curvature: Floats = (design.T * information) @ design + np.diag(self.prior.precision)
         if not self.prior.problem.binary:
             curvature[-1, -1] += 2 * np.sum(
                 (1 + cavities.variance / self.propagation.noise**2) ** -2
@@ -134,11 +134,12 @@ def _updated(curvature: Floats, step: Floats, change: Floats) -> Floats:
     if seen < 0.1 * assumed:
         share = 0.9 * assumed / (assumed - seen)
         change = share * change + (1 - share) * expected
-    return (
+    updated: Floats = (
         curvature
         + np.outer(change, change) / (step @ change)
         - np.outer(expected, expected) / assumed
     )
+    return updated
 
 
 def _no_flatter_than(curvature: Floats, prior_precision: Floats) -> Floats:
@@ -185,4 +186,5 @@ def _widening(cavities: Cavities, penalties: Floats, design: Floats, covariance:
     scores = _scores(cavities, penalties)
     information = (_scores(cavities, penalties * np.exp(1e-3)) - scores) / 1e-3
     excess = (scores**2 - information) @ (design @ covariance) ** 2
-    return np.sqrt(1 + np.maximum(excess, 0) / covariance.diagonal())
+    widening: Floats = np.sqrt(1 + np.maximum(excess, 0) / covariance.diagonal())
+    return widening

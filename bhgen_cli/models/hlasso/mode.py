@@ -92,7 +92,8 @@ class _Lasso:
         if self.problem.binary:
             chance = self.problem.trait - self._residuals
             rows *= np.sqrt(chance * (1 - chance) + 1e-10).astype(np.float32)
-        return (rows @ rows.T).astype(np.float64)
+        product: Floats = (rows @ rows.T).astype(np.float64)
+        return product
 
     def _descend(self, scale: float, tolerance: float) -> None:
         penalties = np.append(np.zeros(self.problem.q), scale * self.penalties[self.working])

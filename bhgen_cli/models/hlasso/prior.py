@@ -27,7 +27,7 @@ class Prior:
     loads: Floats
 
     @staticmethod
-    def of(problem: Problem, annotations: Floats) -> "Prior":
+    def of(problem: Problem, annotations: Floats) -> Prior:
         noise_column = np.zeros((problem.p, 0 if problem.binary else 1))
         design = np.column_stack([np.ones(problem.p), annotations, noise_column])
         mean, precision = np.zeros(design.shape[1]), np.ones(design.shape[1])
@@ -37,7 +37,8 @@ class Prior:
 
     def penalties(self, theta: Floats) -> Floats:
         # Only an annotation with wild outliers reaches these bounds.
-        return np.exp(-np.clip(self.design @ theta, self.mean[0] - 25, self.mean[0] + 25))
+        log_scales: Floats = np.clip(self.design @ theta, self.mean[0] - 25, self.mean[0] + 25)
+        return np.exp(-log_scales)
 
     def noise(self, theta: Floats) -> float:
         return 1.0 if self.problem.binary else float(np.exp(theta[-1]))

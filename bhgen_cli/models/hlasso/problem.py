@@ -60,7 +60,7 @@ class Problem:
     @staticmethod
     def of(
         calls: GenotypeBlock, covariates: Floats, trait: Floats, binary: bool, threads: int = 1
-    ) -> "Problem":
+    ) -> Problem:
         p, n, projector = len(calls), len(trait), np.linalg.pinv(covariates).astype(np.float64)
         loadings, variances = np.empty((p, covariates.shape[1])), np.empty(p)
         grams = np.zeros((-(-p // BLOCK), BLOCK, BLOCK))
@@ -146,7 +146,8 @@ class Problem:
 
     def without_covariates(self, values: Floats) -> Floats:
         """Residuals, along the last axis."""
-        return values - values @ self.covariates @ self.projector
+        residuals: Floats = values - values @ self.covariates @ self.projector
+        return residuals
 
     def predict(self, coefficients: Floats) -> Floats:
         """The linear predictor of (β, a)."""

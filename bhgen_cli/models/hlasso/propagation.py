@@ -70,7 +70,7 @@ class Cavities:
         """Rows: log Bayes factor, and the mean, variance and mean size in standard errors."""
         return laplace_moments(self.z, penalties * self.errors)
 
-    def change_from(self, other: "Cavities") -> Floats:
+    def change_from(self, other: Cavities) -> Floats:
         """Free of units."""
         return cavity_changes(self.precision, self.shift, other.precision, other.shift, self.p)
 
@@ -203,13 +203,13 @@ class Propagation:
             self.variances.spread *= stretch**2
         self.penalties, self.noise = penalties, noise
 
-    def copy(self) -> "Propagation":
+    def copy(self) -> Propagation:
         """One that can move without moving this. It shares the large arrays."""
         twin = copy.copy(self)
         twin.variances = copy.copy(self.variances)
         return twin
 
-    def mirror(self, other: "Propagation") -> None:
+    def mirror(self, other: Propagation) -> None:
         """Starts as far from here as `other` is, on the opposite side."""
         fall = np.clip(self.sites[0] / other.sites[0], 0.3, 3)
         self.penalties = self.penalties**2 / other.penalties

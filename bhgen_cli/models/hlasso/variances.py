@@ -119,5 +119,6 @@ class Variances:
     def precondition(self, residual: Floats) -> Floats:
         """Roughly the covariance times a vector over (β, a)."""
         if self._whole_factor is not None:
-            return (self._whole_factor @ residual) @ self._whole_factor
+            solved: Floats = (self._whole_factor @ residual) @ self._whole_factor
+            return solved
         return times_inverses(self._factors, self._covariate_covariance, residual)

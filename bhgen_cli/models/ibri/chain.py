@@ -38,7 +38,7 @@ class Sets:
     count: int
 
     @staticmethod
-    def of(membership: Bools) -> "Sets":
+    def of(membership: Bools) -> Sets:
         start = starts_of(membership.sum(axis=1))
         return Sets(start, np.nonzero(membership)[1].copy(), membership.shape[1])
 
@@ -108,7 +108,7 @@ class Ensemble:
         sums = sampler.sums | {"rows": average_twins(sampler.sums["rows"], self.twins)}
         return np.concatenate([sums[name].ravel() for name in Sums._fields]) / sweeps
 
-    def run(self, names: list[str], parameters: "Parameters") -> Samples:
+    def run(self, names: list[str], parameters: Parameters) -> Samples:
         cost = self.sweep_cost()
         batch = int(np.clip(5e7 / cost, 10, 100))
         schedule = Schedule(3 * max(batch, 50), batch, int(np.clip(_MOST_WORK / cost, 4e3, 1e6)))
@@ -170,7 +170,7 @@ class Parameters:
         return np.hstack([natural[:, self.kept], hyper, trace[:, :2]])
 
     @staticmethod
-    def of(problem: Problem, names: list[str], scales: Floats) -> tuple[list[str], "Parameters"]:
+    def of(problem: Problem, names: list[str], scales: Floats) -> tuple[list[str], Parameters]:
         """With their names. Effects that separation leaves open, or the AIC fits, are left out."""
         trait = problem.trait
         null = trait.natural(np.zeros((1, len(trait.basis))), np.zeros(1))[0]

@@ -28,12 +28,12 @@ class Runs:
     centre: Floats
 
     @staticmethod
-    def of(carriers: Carriers, trait: Trait) -> "Runs":
+    def of(carriers: Carriers, trait: Trait) -> Runs:
         common = np.diff(carriers.start) > _COMMON * len(trait.sign)
         return Runs(*kernel.arrange_runs(carriers, common, trait.sign))
 
     @staticmethod
-    def concat(parts: list["Runs"]) -> "Runs":
+    def concat(parts: list[Runs]) -> Runs:
         """Empties `parts` as it goes, so that the carriers are never held twice."""
         run_start = _join_starts([part.run_start for part in parts])
         entry_start = _join_starts([part.entry_start for part in parts])
@@ -77,7 +77,7 @@ class Features:
     pathways: Bools  # [gene, pathway]
 
     @staticmethod
-    def none(columns: int, genes: int) -> "Features":
+    def none(columns: int, genes: int) -> Features:
         no_values, no_pathways = np.zeros((columns, 0)), np.zeros((genes, 0), np.bool_)
         return Features((), no_values, np.ones(0), np.zeros(0, np.bool_), (), no_pathways)
 
@@ -100,7 +100,7 @@ class Data:
     @staticmethod
     def of(
         trait: Trait, runs: Runs, genes: Sequence[str], gene: Ints, column: Ints, features: Features
-    ) -> "Data":
+    ) -> Data:
         """`gene` and `column` list the rows in any order."""
         order = np.lexsort((column, -runs.sizes[column], gene))
         start = starts_of(np.bincount(gene, minlength=len(genes)))

@@ -32,7 +32,7 @@ class JointPrior:
     scales: Floats
 
     @staticmethod
-    def of(data: Data, options: IbriOptions) -> "JointPrior":
+    def of(data: Data, options: IbriOptions) -> JointPrior:
         features, n_genes = data.features, len(data.genes)
         values, names, scales = features.values[data.column], list(features.names), features.scales
         gene_features = np.zeros((n_genes, 0))
@@ -88,7 +88,8 @@ def marginals(data: Data, prior: JointPrior, membership: Bools) -> Marginals:
 def _activity(upper: UpperPrior, delta: Floats) -> Floats:
     omega = np.exp(delta @ upper.gene_features)
     omega /= omega.sum(axis=1, keepdims=True)
-    return -np.expm1(-LN2 * omega) if upper.two_level else np.ones_like(omega)
+    chance: Floats = -np.expm1(-LN2 * omega) if upper.two_level else np.ones_like(omega)
+    return chance
 
 
 def _normal_draws(name: str, draws: int, size: int) -> Floats:

@@ -116,7 +116,8 @@ class _Objective:
 
     def log_omega(self, x: Floats) -> Floats:
         score = self.gene_features @ x[1 + self.k :]
-        return score - log_sum_exp(score)
+        log_shares: Floats = score - log_sum_exp(score)
+        return log_shares
 
     def posterior(self, x: Floats) -> tuple[float, Floats]:
         """The log posterior, and each gene's probability of being active."""

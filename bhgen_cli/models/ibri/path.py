@@ -225,7 +225,8 @@ def _respace(ladder: Floats, gains: Floats, steps: int) -> Floats:
     """A ladder whose steps are equally noisy."""
     noise = gains.std(axis=(0, 1, 2))
     length = np.concatenate([[0], np.cumsum(noise + 0.2 * noise.mean() + 1e-9)])
-    return np.interp(np.linspace(0, length[-1], steps + 1), length, ladder)
+    spaced: Floats = np.interp(np.linspace(0, length[-1], steps + 1), length, ladder)
+    return spaced
 
 
 def _variance(totals: Floats) -> float:

@@ -86,7 +86,7 @@ class UpperPrior:
     gene_features: Floats
 
     @staticmethod
-    def fixed() -> "UpperPrior":
+    def fixed() -> UpperPrior:
         """For one gene alone, which is then active with probability ½."""
         return UpperPrior(True, False, np.zeros(0), np.zeros((0, 1)), np.zeros((0, 1)))
 

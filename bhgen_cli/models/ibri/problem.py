@@ -63,7 +63,7 @@ class Problem:
         kind = kernel.Collapsed if collapsed else kernel.Tempered
         return kind(self.trait, self.runs, self.column)
 
-    def only(self, rows: Ints, level_weight: Floats) -> "Problem":
+    def only(self, rows: Ints, level_weight: Floats) -> Problem:
         """These rows as one gene."""
         prior = replace(
             self.prior,
@@ -117,7 +117,7 @@ class Within:
     load_sd: Floats
 
     @staticmethod
-    def of(rows: Floats, genes: Floats, has_loads: bool) -> "Within":
+    def of(rows: Floats, genes: Floats, has_loads: bool) -> Within:
         """From weighted sums of (zero, risk, protective) and of (1, load, load²)."""
         zero, risk, protective = rows / np.maximum(rows.sum(axis=0), FLOOR)
         mean, square = genes[1:] / np.where(has_loads & (genes[0] > 0), genes[0], np.nan)

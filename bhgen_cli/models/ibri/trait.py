@@ -43,7 +43,7 @@ class Trait:
     stretch: float = 0.0
 
     @staticmethod
-    def of(design: Design, values: Floats, binary: bool, maximised: bool = False) -> "Trait":
+    def of(design: Design, values: Floats, binary: bool, maximised: bool = False) -> Trait:
         """`maximised` is for the AIC, in which σ is fitted, not integrated out."""
         null = fit_null(design.matrix, values, binary)
         if binary:

@@ -26,7 +26,7 @@ class Component:
     shape: float = 0.0
     rate: float = 0.0
 
-    def mirrored(self) -> "Component":
+    def mirrored(self) -> Component:
         return replace(self, mean=-self.mean)
 
     def log_density(self) -> Floats:
@@ -66,7 +66,7 @@ class Components:
     single: bool = False
 
     @staticmethod
-    def symmetric(risk: Component, null: Component) -> "Components":
+    def symmetric(risk: Component, null: Component) -> Components:
         return Components(risk.mirrored(), null, risk)
 
     @cached_property

@@ -20,7 +20,7 @@ class Curves:
     starts: Ints
 
     @staticmethod
-    def normal(beta: Floats, standard_error: Floats) -> "Curves":
+    def normal(beta: Floats, standard_error: Floats) -> Curves:
         """The log-likelihood ratios of estimates, against β = 0."""
         zero = np.zeros(len(beta))
         precision = standard_error**-2.0
@@ -28,11 +28,11 @@ class Curves:
         return Curves(knots, np.arange(len(beta) + 1))
 
     @staticmethod
-    def concat(parts: Sequence["Curves"]) -> "Curves":
+    def concat(parts: Sequence[Curves]) -> Curves:
         sizes = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])
         return Curves(np.concatenate([part.knots for part in parts]), np.cumsum(sizes))
 
-    def with_normal(self, rows: Ints, beta: Floats, standard_error: Floats) -> "Curves":
+    def with_normal(self, rows: Ints, beta: Floats, standard_error: Floats) -> Curves:
         """The curves of `rows` give way to those of estimates."""
         sizes, kept = np.diff(self.starts), np.ones(len(self), np.bool_)
         kept[rows] = False
@@ -44,6 +44,6 @@ class Curves:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def take(self, rows: slice) -> "Curves":
+    def take(self, rows: slice) -> Curves:
         starts = self.starts[rows.start : rows.stop + 1]
         return Curves(self.knots[starts[0] : starts[-1]], starts - starts[0])

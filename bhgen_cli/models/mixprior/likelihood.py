@@ -62,7 +62,7 @@ class Fits:
     curves: Curves
 
     @staticmethod
-    def of(fit: Callable[[Calls], KernelResult], block: GenotypeBlock, scale: float) -> "Fits":
+    def of(fit: Callable[[Calls], KernelResult], block: GenotypeBlock, scale: float) -> Fits:
         # The kernels' scratch for a piece this small stays in the cache.
         pieces = slices(len(block), _VARIANTS_AT_ONCE)
         results = [fit(Calls(block.calls[rows], block.counts[rows])) for rows in pieces]

@@ -37,7 +37,7 @@ class Scan:
         return len(self.variants)
 
     @staticmethod
-    def concat(parts: Sequence["Scan"], threads: int = 1) -> "Scan":
+    def concat(parts: Sequence[Scan], threads: int = 1) -> Scan:
         names = parts[0].ordinary
         columns = ([part.ordinary[name] for part in parts] for name in names)
         return Scan(

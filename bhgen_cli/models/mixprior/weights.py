@@ -27,7 +27,7 @@ class PriorEvidence:
     z: Floats
 
     @staticmethod
-    def none(n: int) -> "PriorEvidence":
+    def none(n: int) -> PriorEvidence:
         return PriorEvidence(np.full(n, np.nan), np.zeros(n))
 
 
@@ -70,7 +70,7 @@ class LearnedWeights:
     pooled_sd: Floats
 
     @staticmethod
-    def of(values: Mapping[str, Any]) -> "LearnedWeights":
+    def of(values: Mapping[str, Any]) -> LearnedWeights:
         """From its fields as lists. Raises ValueError if they do not fit together."""
         edges, sizes = np.array(values["edges"], float), np.array(values["sizes"], np.int64)
         shares = np.array(values["shares"], float).reshape(len(edges) + 1, 3)
@@ -98,7 +98,7 @@ class LearnedWeights:
         """The pooled shares, with intervals that are normal on the logit scale."""
         reach = Z_95 * self.pooled_sd / (self.pooled * (1 - self.pooled))
         lower, upper = (expit(logit(self.pooled) + sign * reach) for sign in (-1, 1))
-        return list(map(Parameter, _SHARES, self.pooled, self.pooled_sd, lower, upper))
+        return list(map(Parameter, _SHARES, self.pooled, self.pooled_sd, lower, upper, strict=True))
 
 
 def _orient(values: Floats, z: Floats) -> None:

@@ -53,10 +53,10 @@ class Designs:
     power: Floats
     log_missed: Floats  # by one arm; NaN where it was not needed
 
-    def take(self, rows: Array) -> "Designs":
+    def take(self, rows: Array) -> Designs:
         return Designs(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def then(self, other: "Designs") -> "Designs":
+    def then(self, other: Designs) -> Designs:
         names = [field.name for field in fields(self)]
         return Designs(*(np.concatenate([getattr(self, n), getattr(other, n)]) for n in names))
 

@@ -66,7 +66,7 @@ class Layout:
     log_weights: Floats
 
     @classmethod
-    def of(cls, chromosomes: Ints, design: Floats, max_depth: float) -> "Layout":
+    def of(cls, chromosomes: Ints, design: Floats, max_depth: float) -> Layout:
         rows, group, sizes = np.unique(design, axis=0, return_inverse=True, return_counts=True)
         column = np.argsort(group.ravel(), kind="stable")
         distinct, kind = np.unique(chromosomes[column], return_inverse=True)
@@ -92,6 +92,6 @@ class Layout:
         )
 
     @classmethod
-    def one_group(cls, chromosomes: Ints, max_depth: float) -> "Layout":
+    def one_group(cls, chromosomes: Ints, max_depth: float) -> Layout:
         """Pools that share one frequency."""
         return cls.of(chromosomes, np.tile([1.0, 0.0], (len(chromosomes), 1)), max_depth)

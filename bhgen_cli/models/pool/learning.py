@@ -52,7 +52,7 @@ class Hyper:
     n_sites: int = 0  # that the priors were learned from
 
     @staticmethod
-    def from_json(saved: dict[str, Any]) -> "Hyper":
+    def from_json(saved: dict[str, Any]) -> Hyper:
         bands = {name: tuple(values) for name, values in saved["calibration"].items()}
         return Hyper(
             Prior(**saved["prior"]),

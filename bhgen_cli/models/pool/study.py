@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ from bhgen_cli.arrays import Array, Bools, Floats, Ints
 from bhgen_cli.models.pool.ladders import Layout
 from bhgen_cli.models.special import expit, logit
 
-Counts: TypeAlias = NDArray[np.int32]
+type Counts = NDArray[np.int32]
 MAX_CHROMOSOMES = 2_000_000  # in one pool
 DEPTH_SHAPE = 10  # a pool's depth is Poisson around a gamma variable of this shape
 
@@ -24,7 +23,7 @@ class Pools:
     covariates: Floats  # [pools, k], centred and of unit variance
 
     @staticmethod
-    def of(case: Bools, chromosomes: Ints) -> "Pools":
+    def of(case: Bools, chromosomes: Ints) -> Pools:
         return Pools(case, chromosomes, np.empty((len(case), 0)))
 
     def __len__(self) -> int:
@@ -35,7 +34,7 @@ class Pools:
         """[pools, k + 2]: covariates, intercept, centred status."""
         return np.column_stack([self.covariates, np.ones(len(self)), self.case - self.case.mean()])
 
-    def layout(self, reads: "Reads") -> Layout:
+    def layout(self, reads: Reads) -> Layout:
         return Layout.of(self.chromosomes, self.design, reads.depth.max(initial=1))
 
 
@@ -45,20 +44,20 @@ class Reads:
     alt: Counts
 
     @staticmethod
-    def of(ref: Array, alt: Array) -> "Reads":
+    def of(ref: Array, alt: Array) -> Reads:
         return Reads(np.ascontiguousarray(ref, np.int32), np.ascontiguousarray(alt, np.int32))
 
     @staticmethod
-    def concat(parts: Sequence["Reads"]) -> "Reads":
+    def concat(parts: Sequence[Reads]) -> Reads:
         return Reads(np.concatenate([p.ref for p in parts]), np.concatenate([p.alt for p in parts]))
 
     def __len__(self) -> int:
         return len(self.ref)
 
-    def take(self, sites: Array | slice) -> "Reads":
+    def take(self, sites: Array | slice) -> Reads:
         return Reads.of(self.ref[sites], self.alt[sites])
 
-    def in_pools(self, pools: Array) -> "Reads":
+    def in_pools(self, pools: Array) -> Reads:
         return Reads.of(self.ref[:, pools], self.alt[:, pools])
 
     @cached_property
@@ -117,7 +116,8 @@ def rate_variance(
     frequency = true_frequency(rate, error)
     per_pool = (1 + dispersion) / (chromosomes + dispersion)
     between = (1 - 2 * error) ** 2 * frequency * (1 - frequency) * per_pool
-    return between + (rate * (1 - rate) - between) / np.maximum(depth, 1)
+    variance: Floats = between + (rate * (1 - rate) - between) / np.maximum(depth, 1)
+    return variance
 
 
 def draw_depths(rng: np.random.Generator, mean: float, shape: tuple[int, int]) -> Ints:

@@ -25,7 +25,8 @@ def rank_linearly(statistic: Floats, predictors: Predictors) -> Ranking:
 
     def cross_products(run: slice) -> Floats:
         both: Floats = np.vstack([design[:, run], statistic[run]])
-        return both @ both.T
+        product: Floats = both @ both.T
+        return product
 
     products = np.sum(list(rows.map(cross_products, 1)), axis=0)
     inverse = np.linalg.inv(products[:-1, :-1])

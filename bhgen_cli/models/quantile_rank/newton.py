@@ -27,7 +27,8 @@ class Mode:
 
     @property
     def covariance(self) -> Floats:
-        return self.root @ self.root.T
+        covariance: Floats = self.root @ self.root.T
+        return covariance
 
 
 def maximise(log_posterior: Callable[[Floats], Derivatives], start: Floats) -> Mode:

@@ -26,7 +26,7 @@ class Regions:
     region: Ints
 
     @staticmethod
-    def of_leads(lead: Ints) -> "Regions":
+    def of_leads(lead: Ints) -> Regions:
         is_lead = lead == np.arange(len(lead))
         return Regions(np.flatnonzero(is_lead), (np.cumsum(is_lead) - 1)[lead])
 

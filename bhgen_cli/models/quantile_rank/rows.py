@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +12,6 @@ from bhgen_cli.models.annotations import Annotations
 from bhgen_cli.models.evidence import Parameter
 from bhgen_cli.parallel import for_each, ordered_map, slices
 from bhgen_cli.text import to_numpy
-
-Result = TypeVar("Result")
 
 _CHUNK = 2**15
 _CACHED_ROWS = 2**12
@@ -40,7 +37,7 @@ class Predictors:
     @staticmethod
     def of(
         annotations: Annotations, nuisance: Annotations | None = None, threads: int = 1
-    ) -> "Predictors":
+    ) -> Predictors:
         parts = [annotations] if nuisance is None else [annotations, nuisance]
         names = ("intercept", *(name for part in parts for name in part.names))
         binary = np.concatenate([[True], *(part.binary for part in parts)])
@@ -92,11 +89,11 @@ class Rows:
     weight: Floats
 
     @staticmethod
-    def each(predictors: Predictors, statistic: Floats) -> "Rows":
+    def each(predictors: Predictors, statistic: Floats) -> Rows:
         return Rows(predictors.design, statistic, np.ones(len(statistic)))
 
     @staticmethod
-    def condensed(predictors: Predictors, statistic: Floats) -> "Rows":
+    def condensed(predictors: Predictors, statistic: Floats) -> Rows:
         """As few rows as give the same likelihood.
 
         Variants with the same 0/1 annotations and a statistic in the same cell of width 1/8
@@ -113,7 +110,7 @@ class Rows:
         nodes, weights = _two_point_rule(cell, statistic)
         return Rows(np.tile(predictors.design.take(example, axis=1), 2), nodes, weights)
 
-    def pilot(self) -> "Rows | None":
+    def pilot(self) -> Rows | None:
         """An even sample of a large study, whose fit is a start for the whole."""
         stride = len(self.statistic) // _PILOT_ROWS
         if stride < 3:
@@ -121,7 +118,7 @@ class Rows:
         design = self.design[:, ::stride].copy()
         return Rows(design, self.statistic[::stride].copy(), self.weight[::stride].copy())
 
-    def map(self, function: Callable[[slice], Result], threads: int) -> Iterator[Result]:
+    def map[Result](self, function: Callable[[slice], Result], threads: int) -> Iterator[Result]:
         """`function` of each run of rows. The runs do not depend on the threads."""
         return ordered_map(function, slices(len(self.statistic), _CHUNK), threads)
 

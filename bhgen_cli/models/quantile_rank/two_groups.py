@@ -44,7 +44,7 @@ class _Slab:
     edges: Floats
 
     @staticmethod
-    def reaching(largest: float) -> "_Slab":
+    def reaching(largest: float) -> _Slab:
         edges = list(_FIRST_EDGES)
         while edges[-1] < largest + 4:
             edges.append(1.5 * edges[-1])
@@ -175,7 +175,7 @@ def _averaged_log_odds(mean: Floats, sd: Floats) -> Floats:
     """logit E[expit(N(mean, sd²))], by Gauss-Hermite quadrature, without saturating."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(7)
     against = np.exp(nodes[:, None] * np.minimum(sd, 50))
-    likely = 1 / (1 + against * np.exp(-np.minimum(np.abs(mean), 300)))
+    likely = 1 / (1 + against * np.exp(np.maximum(-np.abs(mean), -300)))
     correction = np.log((weights @ likely) / (weights @ (likely * against)))
     log_odds: Floats = mean + np.sign(mean) * correction
     return log_odds

@@ -10,6 +10,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from tests.helpers import PROGRAM
@@ -120,8 +121,7 @@ def bhgen(*arguments, once=False, **settings):
 def _run_bhgen(words, **settings):
     timing = _measure_once([PROGRAM, *words], **settings)
     records = [line.strip() for line in timing.stdout.splitlines() if line.endswith(".run.json")]
-    if "--out" in words:
-        records.append(f"{words[words.index('--out') + 1]}.run.json")
+    records += [f"{value}.run.json" for flag, value in pairwise(words) if flag == "--out"]
     if records and (record := Path(settings.get("cwd", "."), records[-1])).exists():
         timing.stages.update(json.loads(record.read_text())["seconds"])
     return timing

@@ -79,7 +79,8 @@ def simulate(options: StudyOptions, rng: np.random.Generator) -> SimulatedStudy:
     effect = _draw_effects(prior, options, rng)
     if options.lead_effect and options.inclusion:
         lead = genotypes.sum(axis=1).argmax()
-        sign[lead], effect[prior.gene[lead]] = 1, max(effect[prior.gene[lead]], options.lead_effect)
+        lead_gene = prior.gene[lead]
+        sign[lead], effect[lead_gene] = 1, max(effect[lead_gene], options.lead_effect)
     included = sign != 0
     covariates = rng.standard_normal((n, options.covariates)).round(4)
     offset = np.log(rng.choice([1, 2, 3], n)).round(4)
@@ -123,15 +124,15 @@ def draw_cases(predictor: Floats, cases: int, rng: np.random.Generator) -> Bools
     later = np.full((size + 1, cases + 1, n_sets), -np.inf)
     later[:, 0] = 0
     for i in reversed(range(size)):
-        later[i, 1:] = np.logaddexp(later[i + 1, 1:], predictor[:, i] + later[i + 1, :-1])
+        as_case = predictor[:, i] + later[i + 1, :-1]
+        later[i, 1:] = np.logaddexp(later[i + 1, 1:], as_case)
     is_case, left, sets = (
         np.zeros((n_sets, size), np.bool_),
         np.full(n_sets, cases),
         np.arange(n_sets),
     )
     for i in range(size):
-        is_case[:, i] = rng.random(n_sets) >= np.exp(
-            later[i + 1, left, sets] - later[i, left, sets]
-        )
+        log_control = later[i + 1, left, sets] - later[i, left, sets]
+        is_case[:, i] = rng.random(n_sets) >= np.exp(log_control)
         left -= is_case[:, i]
     return is_case

@@ -133,6 +133,7 @@ class ProbitTest:
             far = np.flatnonzero(np.abs(normal) > _SADDLEPOINT_FROM)
             weights = weighted[far] * (self.slopes / self.roots) / np.sqrt(independent[far, None])
             log_p = log_two_sided_p(_BernoulliSums(weights, self.log_odds), normal[far])
-            normal[far] = np.copysign(z_from_neg_log10_p(-log_p / LN10), normal[far])
+            size = z_from_neg_log10_p(-log_p / LN10)
+            normal[far] = np.copysign(size, normal[far])
             z[rows] = normal
         return Association(z, error * self.to_log_odds, _log10_bayes_factor(z, error))

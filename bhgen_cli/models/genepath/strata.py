@@ -49,9 +49,10 @@ class Strata:
         layer = np.arange(len(lone)) - np.searchsorted(group[lone], group[lone])
         lone = lone[np.lexsort((group[lone], -size[group[lone]], layer))]
         person = np.concatenate([lone, by_set[count[group[by_set]] > 1]])
+        is_turned = turned[group[person]]
         return Strata(
             person,
-            np.where(turned[group[person]], -1.0, 1.0),
+            np.where(is_turned, -1.0, 1.0),
             group[person],
             by_set[is_reference[by_set]],
             np.cumsum(count) - count,

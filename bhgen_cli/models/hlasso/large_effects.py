@@ -130,7 +130,8 @@ def refit_large_effects(propagation: Propagation, accuracy: Accuracy) -> tuple[M
             return mixture, settled
         step = _matching_log_penalties(mixture, cavities) - log_penalties
         growth = 1.2 if count < _EAGER_ROUNDS else 1.08
-        damping = np.minimum(damping * np.where(step * last_step < 0, 0.5, growth), 0.8)
+        change = np.where(step * last_step < 0, 0.5, growth)
+        damping = np.minimum(damping * change, 0.8)
         log_penalties, last_step = log_penalties + damping * step, step
         propagation.rescale(np.exp(log_penalties), noise)
         settled = propagation.converge(_ROUND if count + 1 < _LEARNING_ROUNDS else accuracy)

@@ -86,8 +86,11 @@ class Problem:
         row, sign = np.repeat(row, uses[partner]), np.repeat(sign, uses[partner])
         pairs = np.column_stack([np.minimum(row, other), np.maximum(row, other), sign])
         pairs = np.unique(pairs[row != other], axis=0)
-        rivals = np.unique(self.gene[pairs[:, :2]], axis=0)
-        rivals = np.ascontiguousarray(rivals[rivals[:, 0] != rivals[:, 1]])
+        ends = pairs[:, :2]
+        genes = self.gene[ends]
+        genes = np.unique(genes, axis=0)
+        differ = genes[:, 0] != genes[:, 1]
+        rivals = np.ascontiguousarray(genes[differ])
         return Links(pairs[:, 0].copy(), pairs[:, 1].copy(), pairs[:, 2].astype(np.int8), rivals)
 
     def twins(self, likelihood: kernel.Likelihood, prior_key: Ints) -> Ints:

@@ -226,7 +226,8 @@ class _Block:
         problem, first = self.problem, self.problem.start[:-1]
         marked = self.sums["marks"] / np.maximum(self.sums["genes"][0], FLOOR)[:, None]
         by_rows = np.minimum.reduceat(problem.marks * within.log_zero[:, None], first)
-        log_none: Floats = np.minimum(np.log(np.maximum(1 - marked, FLOOR)), by_rows)
+        unmarked = np.maximum(1 - marked, FLOOR)
+        log_none: Floats = np.minimum(np.log(unmarked), by_rows)
         is_all = np.logical_and.reduceat(problem.marks, first)
         matters = logit(self.prior) + self.log_bf > 0
         for g, k in np.argwhere((marked > 0.95) & ~is_all & matters[:, None]).tolist():

@@ -34,7 +34,8 @@ def _columns(
     mean, sd, lower, median, upper = summary[:, 5:10].T * scale
     largest = np.maximum(marginals[:, 0], marginals[:, 2])
     effect = sum(weights[:, k] * np.exp(marginals[:, k] - largest) for k in (0, 2))
-    effect = largest + np.log(effect / (weights[:, 0] + weights[:, 2]))
+    prior_effect = weights[:, 0] + weights[:, 2]
+    effect = largest + np.log(effect / prior_effect)
     return {
         "prior_null": weights[:, 1],
         "pp_protective": negative if components.single else protective,

@@ -35,7 +35,8 @@ def rank_linearly(statistic: Floats, predictors: Predictors) -> Ranking:
     variance = max(residual - 1, LEAST_VARIANCE)
     total, held = 1 + variance, predictors.for_ranking(beta)
 
-    prior_mean = np.concatenate(list(rows.map(lambda run: held @ design[:, run], 1)))
+    parts: list[Floats] = list(rows.map(lambda run: held @ design[:, run], 1))
+    prior_mean = np.concatenate(parts)
     mean = prior_mean + variance / total * (statistic - prior_mean)
     log_density = -0.5 * ((statistic - prior_mean) ** 2 / total + math.log(2 * math.pi * total))
     log_density -= log_normal_cdf(prior_mean / math.sqrt(total))
